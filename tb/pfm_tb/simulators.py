@@ -9,10 +9,11 @@ from pathlib import Path
 import cocotb
 from cocotb_tools import config
 
-from pfm_sim.engine.build_cache import cached
 from pfm_sim.engine.compiled import run_tool, toolchain
 from pfm_sim.engine.programs import find_compiler
 from pfm_sim.engine.verilator import share_code
+from pfm_sim.progress import working
+from pfm_spec.build_cache import cached
 from pfm_spec.errors import InputError
 
 SIMULATORS = ("verilator", "icarus")
@@ -60,7 +61,7 @@ def build(
 
     inputs: list[str | bytes] = [*texts, *extra_files.values(), *command]
     inputs += [cocotb.__version__, *toolchain(command[0])]
-    return cached("cocotb", inputs, f"Compiling {tops[0]} for cocotb with {simulator}", compile_into)
+    return cached("cocotb", inputs, working(f"Compiling {tops[0]} for cocotb with {simulator}"), compile_into)
 
 
 def _icarus(

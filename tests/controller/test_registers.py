@@ -82,7 +82,7 @@ def test_a_bad_request_gets_an_error_and_a_status_bit_and_no_command(tiny, chang
         request[field] = value
     tiny.engine.submit([Stream(request, np.ones((1, LINE_BYTES), np.uint8))])
     assert request["status"] == status
-    assert {name for name, count in tiny.stack.command_counts().items() if count} <= {"REFpb"}
+    assert {name for name, count in tiny.stack.tally().commands.items() if count} <= {"REFpb"}
     assert tiny.driver.take_errors() == [status]
     assert tiny.driver.take_errors() == []
 

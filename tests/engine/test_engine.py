@@ -6,8 +6,8 @@ import pytest
 
 from pfm_sim import System
 from pfm_sim.engine.batch import join
-from pfm_sim.engine.build_cache import cached
 from pfm_sim.run import run_tensor
+from pfm_spec.build_cache import cached
 from pfm_spec.device import LINE_BYTES
 from pfm_spec.errors import CheckError, InputError
 from pfm_sw.bus import Stream, empty_lines

@@ -67,6 +67,8 @@ def test_command_writes_the_same_bytes_each_time(pfm, tmp_path, tool, monkeypatc
         "pfm_registers.h",
         "registers.md",
     }
+    # A cache that cannot be made is no error, and makes the second run write the Verilog afresh.
+    monkeypatch.setenv("PFM_CACHE", str(files[0]))
     monkeypatch.setenv("PYTHONHASHSEED", "12345")
     tool(
         sys.executable, "-c", "from pfm_sim.cli.main import main; main()", "export", "two", "--device", "tiny"
@@ -78,6 +80,13 @@ def test_command_writes_the_same_bytes_each_time(pfm, tmp_path, tool, monkeypatc
     groups = {"port0": pins.PORT, **{f"dram{pc}": pins.DRAM for pc in range(4)}, "register": pins.REGISTER}
     expected = [f"{group}_{pin.name}" for group, members in groups.items() for pin in members]
     assert re.findall(r"(\w+),?\n", header) == ["clk", "rst", *expected]
+
+
+def test_the_cache_tells_designs_apart():
+    deeper = override(PRESETS["tiny"], {"controller": {"write_lines": 16}})
+    designs = [("tiny", "write_buffer"), (deeper, "write_buffer"), ("tiny", "turns")]
+    texts = [export(device, block=block).files[f"pfm_{block}.v"] for device, block in designs * 2]
+    assert len(set(texts)) == 3 and texts[:3] == texts[3:]
 
 
 def test_a_macro_can_replace_the_memories(tmp_path, tool):

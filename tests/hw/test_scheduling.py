@@ -337,7 +337,7 @@ def test_bank_tracker_keeps_rules_that_outlast_the_ones_that_usually_hide_them(s
                 judge.step((sent, banks, 0))
                 yield
             io.set(bus.command, C.NOP)
-        assert judge.stack.command_counts()["RD"] == 4
+        assert judge.stack.tally().commands["RD"] == 4
 
     simulate(block, bench)
 

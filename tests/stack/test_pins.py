@@ -180,7 +180,7 @@ def test_skipping_idle_periods_is_like_simulating_them():
     bench.stack.skip_idle(bench.stack.tally() - before, 3120, 1000)
     bench.cycle += 3120 * 1000
     period(bench)
-    assert bench.stack.refreshes == 1002 and bench.stack.command_counts()["REFab"] == 4008
+    assert bench.stack.refreshes == 1002 and bench.stack.tally().commands["REFab"] == 4008
     bench.wait(9 * 3120 - 1)
     with pytest.raises(Violation, match="nREFI"):
         bench.wait(2)

@@ -6,10 +6,12 @@ from typing import Any
 from pfm_hw.block import Block
 from pfm_hw.export.register_map import c_header, manual
 from pfm_hw.export.tops import find_top
+from pfm_hw.export.verilog_file import verilog_file
 from pfm_hw.synth.assumptions import Assumptions
 from pfm_hw.verilog import to_verilog
 from pfm_spec.device import CLOCKS_PER_CYCLE, Device
 from pfm_spec.device_file import DeviceLike, load_device
+from pfm_spec.presets import DEFAULT_PRESET
 
 
 @dataclass(frozen=True)
@@ -22,12 +24,16 @@ class Export:
         return {"device": self.device, "top": self.top, "files": list(self.files)}
 
 
-def export(device: DeviceLike = "hbm2e", *, ports: str = "native", block: str | None = None) -> Export:
+def export(device: DeviceLike = DEFAULT_PRESET, *, ports: str = "native", block: str | None = None) -> Export:
     """The controller, with native or AXI ports, or one block of it. The same arguments give the same text."""
     found = load_device(device)
     top = find_top(found, ports, block)
+    try:
+        verilog = verilog_file(found, ports, block).read_text()
+    except OSError:  # a cache that cannot be written only costs time
+        verilog = to_verilog(top)
     files = {
-        f"{top.module_name}.v": to_verilog(top),
+        f"{top.module_name}.v": verilog,
         f"{top.module_name}.sdc": constraints(top, found),
         "pfm_registers.h": c_header(found),
         "registers.md": manual(found),

@@ -1,3 +1,4 @@
+# amaranth: UnusedElaboratable=no
 """Which module to export or synthesise."""
 
 from amaranth.hdl import Fragment

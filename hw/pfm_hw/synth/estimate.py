@@ -20,6 +20,7 @@ from pfm_hw.verilog import YosysError
 from pfm_spec.device import CLOCKS_PER_CYCLE
 from pfm_spec.device_file import DeviceLike, load_device
 from pfm_spec.errors import InputError
+from pfm_spec.presets import DEFAULT_PRESET
 
 # For each figure, the cells that count towards it and how much. LUT RAM counts as the LUTs that it occupies.
 _RESOURCES: dict[str, dict[str, dict[str, float]]] = {
@@ -38,7 +39,7 @@ _RESOURCES: dict[str, dict[str, dict[str, float]]] = {
 
 
 def synthesise(
-    device: DeviceLike = "hbm2e",
+    device: DeviceLike = DEFAULT_PRESET,
     *,
     liberty: Sequence[str | Path] | str | Path = (),
     fpga: str | None = None,

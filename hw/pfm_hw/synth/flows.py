@@ -1,5 +1,6 @@
 """The Yosys scripts: for a cell library, for generic gates, and for FPGAs."""
 
+from pfm_hw.synth.assumptions import Assumptions
 from pfm_hw.synth.liberty import CellLibrary
 from pfm_hw.synth.units import Flow
 
@@ -16,7 +17,6 @@ _MAP_FOR_DELAY = """\
 &get -n; &st; &b; &if -g -K 4; &st; &nf; &put
 topo; buffer -p -N 10; upsize
 """
-OUTPUT_LOAD_FF = 1.0
 
 GENERIC = Flow(f"{_TO_GATES}; abc -g gates,MUX -script map.abc", {"map.abc": "strash; amap\n"})
 FPGAS = {
@@ -26,13 +26,15 @@ FPGAS = {
 
 
 def library_flow(library: CellLibrary) -> Flow:
+    """Gates are sized for the default load, so that a changed assumption needs no new mapping."""
+    load_ff = Assumptions().output_load_ff
     return Flow(
         f"{_TO_GATES}; read_liberty -lib untimed.lib; dfflibmap -liberty untimed.lib; "
         "abc -liberty cells.lib -constr cells.constr -script map.abc",
         {
             "cells.lib": library.text,
             "untimed.lib": library.untimed_text,
-            "cells.constr": f"set_driving_cell {library.buffer}\nset_load {OUTPUT_LOAD_FF}\n",
+            "cells.constr": f"set_driving_cell {library.buffer}\nset_load {load_ff}\n",
             "map.abc": _MAP_FOR_DELAY,
         },
     )

@@ -13,16 +13,15 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from filelock import FileLock
-
 from pfm_hw.block import Block
 from pfm_hw.sram import Sram
 from pfm_hw.verilog import run_yosys, to_modules
-from pfm_spec.cache import cache_folder, digest
+from pfm_spec.build_cache import cached
 
 DEFAULT_JOBS = min(4, os.cpu_count() or 1)  # each takes up to 1 GB
 # What these hold is too large to flatten, or is repeated. Each of their children is a unit.
 _CONTAINERS = ("pfm_controller_axi", "pfm_controller", "pfm_channel")
+_MAPPED = "mapped.json.gz"
 _INSTANCE = re.compile(r"^  (pfm_\w+) \w+ \($", re.MULTILINE)
 
 
@@ -74,7 +73,7 @@ class Design:
         return mapped
 
     def _map(self, flow: Flow, unit: str) -> Path:
-        """The cache's file for a unit. It appears whole or not at all."""
+        """The cache's file for a unit."""
         texts = [
             "(* blackbox *)\n" + self.texts[name].partition("\n);")[0] + ");\nendmodule\n"
             if is_box
@@ -86,18 +85,15 @@ class Design:
             f"read_verilog unit.v; hierarchy -top {unit}; {flow.commands}; opt_clean -purge; select {unit}; "
             "json -o netlist.json; write_verilog -selected -noattr -noexpr -simple-lhs netlist.v"
         )
-        kept = (
-            cache_folder() / "synthesis" / f"{digest([version('pyosys'), script, *files.values()])}.json.gz"
-        )
-        kept.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(kept.with_suffix(".lock")), tempfile.TemporaryDirectory() as name:
-            if not kept.exists():
-                work, scratch = Path(name), kept.with_suffix(".partial")
+
+        def build(folder: Path) -> None:
+            with tempfile.TemporaryDirectory() as name:
+                work = Path(name)
                 for file, text in files.items():
                     (work / file).write_text(text)
                 run_yosys(script, work)
                 module = json.loads((work / "netlist.json").read_text())["modules"][unit]
                 mapped = Mapped(module, (work / "netlist.v").read_text())
-                scratch.write_bytes(gzip.compress(json.dumps(mapped).encode(), compresslevel=1))
-                scratch.replace(kept)
-        return kept
+            (folder / _MAPPED).write_bytes(gzip.compress(json.dumps(mapped).encode(), compresslevel=1))
+
+        return cached("synthesis", [version("pyosys"), script, *files.values()], None, build) / _MAPPED

@@ -5,9 +5,11 @@ from importlib.metadata import version
 from importlib.util import find_spec
 from pathlib import Path
 
-from pfm_sim.engine.build_cache import cached, controller_verilog
+from pfm_sim.engine.build_cache import controller_verilog
 from pfm_sim.engine.compiled import LIBRARY, REPEATED_MODULE, copy_pins, link_flags, run_tool, toolchain
 from pfm_sim.engine.pins import Wire
+from pfm_sim.progress import working
+from pfm_spec.build_cache import cached
 from pfm_spec.device import Device
 
 # One class for the repeated module keeps the build short; everything else is flattened.
@@ -88,4 +90,5 @@ def build(device: Device, compiler: str) -> Path:
         )
 
     inputs = [verilog.read_text(), _SCRIPT, shim, *_OPTIONS, version("pyosys"), *toolchain(compiler)]
-    return cached("cxxrtl", inputs, f"Compiling the {device.name} controller with CXXRTL", compile_into)
+    doing = f"Compiling the {device.name} controller with CXXRTL"
+    return cached("cxxrtl", inputs, working(doing), compile_into)

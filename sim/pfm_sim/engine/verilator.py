@@ -6,9 +6,11 @@ import shutil
 import tempfile
 from pathlib import Path
 
-from pfm_sim.engine.build_cache import cached, controller_verilog
+from pfm_sim.engine.build_cache import controller_verilog
 from pfm_sim.engine.compiled import LIBRARY, REPEATED_MODULE, copy_pins, link_flags, run_tool, toolchain
 from pfm_sim.engine.pins import Wire
+from pfm_sim.progress import working
+from pfm_spec.build_cache import cached
 from pfm_spec.device import Device
 
 # The data-flow and table optimisers would give each instance of the repeated module its own temporaries.
@@ -141,4 +143,4 @@ def build(device: Device, verilator: str, compiler: str, waves: bool, verilog: P
             shutil.copy(work / LIBRARY, folder)
 
     doing = f"Compiling the {device.name} controller with Verilator"
-    return cached("verilator", [design, shim, sharing, *tools], doing, compile_into)
+    return cached("verilator", [design, shim, sharing, *tools], working(doing), compile_into)

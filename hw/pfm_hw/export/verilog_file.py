@@ -1,0 +1,26 @@
+"""The design's Verilog, written once for the export, the engines and the testbenches."""
+
+from importlib.metadata import version
+from pathlib import Path
+
+from pfm_spec.build_cache import Notice, cached
+from pfm_spec.cache import source_digest
+from pfm_spec.device import Device
+
+_NAME = "pfm_controller.v"
+
+
+def verilog_file(
+    device: Device, ports: str = "native", block: str | None = None, notice: Notice = None
+) -> Path:
+    """A file in the cache. Amaranth is imported only if it is not there yet."""
+
+    def build(folder: Path) -> None:
+        from pfm_hw.export.tops import find_top
+        from pfm_hw.verilog import to_verilog
+
+        (folder / _NAME).write_text(to_verilog(find_top(device, ports, block)))
+
+    tools = [source_digest("pfm_hw", "pfm_spec"), version("amaranth"), version("pyosys")]
+    design = [device.model_dump_json(exclude={"name"}), ports.lower(), block or ""]
+    return cached("verilog", tools + design, notice, build) / _NAME
