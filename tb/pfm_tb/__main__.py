@@ -25,13 +25,16 @@ def run(
     device: DeviceOption = "tiny",
     simulator: Annotated[str, typer.Option(help="verilator or icarus.")] = "verilator",
     source: Annotated[
-        list[Path] | None, typer.Option(help="Verilog to test, in place of the export.")
+        list[Path] | None,
+        typer.Option(metavar="FILE.v", help="Verilog in place of the export. May be repeated."),
     ] = None,
-    top: str = CONTROLLER,
-    only: Annotated[list[str] | None, typer.Option(help="A test's name.")] = None,
+    top: Annotated[str, typer.Option(help="The top module.")] = CONTROLLER,
+    only: Annotated[list[str] | None, typer.Option(metavar="NAME", help="One test. May be repeated.")] = None,
     seed: SeedOption = 0,
-    waves: Annotated[bool, typer.Option("--waves")] = False,
-    build_arg: Annotated[list[str] | None, typer.Option(help="For the simulator's compiler.")] = None,
+    waves: Annotated[bool, typer.Option("--waves", help="Save waves in the folder.")] = False,
+    build_arg: Annotated[
+        list[str] | None, typer.Option(metavar="ARG", help="For the simulator's compiler. May be repeated.")
+    ] = None,
     folder: FolderOption = Path("sim_build"),
     as_json: JsonOption = False,
 ) -> None:
@@ -43,7 +46,7 @@ def run(
     if as_json:
         print_json(report.to_dict())
     else:
-        print(f"Passed: {', '.join(report.passed)}. The log is in {report.folder}.")
+        print(f"Passed: {', '.join(report.passed)}. The log is {report.folder / runner.LOG}.")
 
 
 @app.command()

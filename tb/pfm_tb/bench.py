@@ -11,12 +11,19 @@ from pfm_sim.engine.base import Engine
 from pfm_sim.stack import Stack
 from pfm_sim.system import System
 from pfm_spec.commands import Command as C
-from pfm_spec.device import BURSTS_PER_LINE, Device
+from pfm_spec.device import BURSTS_PER_LINE
+from pfm_spec.device_file import DeviceLike
 from pfm_spec.errors import CheckError
 from pfm_spec.registers import Cause
 from pfm_tb.checks import Checks
+from pfm_tb.devices import find_device
 
-_DRAIN_CYCLES = 8  # from the last response until the last command has left and been counted
+_DRAIN_CYCLES = 8
+
+
+def require(condition: object, promise: str) -> None:
+    if not condition:
+        raise CheckError(f"broken promise: {promise}")
 
 
 class Bench(System):
@@ -27,13 +34,14 @@ class Bench(System):
 
     def __init__(
         self,
-        device: Device,
+        device: DeviceLike,
         engine: Callable[[Stack, Checks], Engine],
         seed: int = 0,
         *,
         ecc: bool = False,
         commands: str | Path | None = None,
     ) -> None:
+        device = find_device(device)
         self.checks, self.random = Checks(device, ecc), np.random.default_rng(seed)
         self.counters: dict[str, int] = {}
         self.abandoned = False  # set it to leave with requests in flight, as before a reset
@@ -44,11 +52,15 @@ class Bench(System):
     ) -> None:
         try:
             if kind is None and not self.abandoned:
-                self.engine.idle(_DRAIN_CYCLES)
+                self.drain()
                 self.checks.scoreboard.finish()
                 self._audit_counters()
         finally:
             super().__exit__(kind, error, traceback)
+
+    def drain(self) -> None:
+        """Wait until the last response's commands have left, and the registers show it."""
+        self.engine.idle(_DRAIN_CYCLES)
 
     def flip_bit(self, location: int, bit: int) -> None:
         """Corrupt a stored bit, and let the scoreboard know."""
@@ -61,9 +73,9 @@ class Bench(System):
 
     def _audit_counters(self) -> None:
         before = self.stack.tally().issued
-        self.engine.idle(_DRAIN_CYCLES)
+        self.drain()
         counters = self.counters = self.driver.counters()
-        self.engine.idle(_DRAIN_CYCLES)
+        self.drain()
         after, busy = self.stack.tally().issued, self.checks.registers.busy_cycles
         bursts, cycles = after[C.RD] + after[C.WR], busy * self.device.geometry.pcs
         sums = {

@@ -5,7 +5,7 @@ from collections import Counter
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from pfm_tb.checks.coverage import POINTS, missed
+from pfm_tb.checks.coverage import POINTS
 from pfm_tb.designs import exported_verilog
 from pfm_tb.devices import find_device
 from pfm_tb.runner import run
@@ -30,7 +30,7 @@ class Closure:
 
     @property
     def points_missed(self) -> list[str]:
-        return missed(self.hits, sorted({*POINTS, *self.hits} - {NEVER_BINDS}))
+        return sorted(point for point in {*POINTS, *self.hits} - {NEVER_BINDS} if not self.hits[point])
 
     def to_dict(self) -> dict[str, object]:
         return asdict(self) | {"hits": self.hits, "points_missed": self.points_missed}

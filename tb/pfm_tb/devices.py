@@ -1,6 +1,7 @@
 """Devices made for verification, and random legal ones."""
 
 import json
+import re
 from pathlib import Path
 from typing import Any
 
@@ -36,9 +37,16 @@ DEVICES = {
 
 def find_device(source: DeviceLike) -> Device:
     """A preset, a file, one of ``DEVICES``, or ``random-N``."""
-    if isinstance(source, str) and source.startswith("random-") and source[7:].isdecimal():
-        return random_device(int(source[7:]))
-    return DEVICES[source] if isinstance(source, str) and source in DEVICES else load_device(source)
+    if not isinstance(source, str):
+        return load_device(source)
+    if drawn := re.fullmatch("random-([0-9]+)", source.lower()):
+        return random_device(int(drawn[1]))
+    names = {**PRESETS, **DEVICES}
+    if not (source.lower() in names or Path(source).suffix or Path(source).exists()):
+        raise InputError(
+            f"unknown device {source!r}: give a TOML file or one of {', '.join(names)}, random-N"
+        )
+    return names.get(source.lower()) or load_device(source)
 
 
 def write_device(device: Device, path: Path) -> None:

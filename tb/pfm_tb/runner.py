@@ -1,18 +1,20 @@
 """Building and running cocotb tests, and saying how to replay a failure."""
 
 import json
+import os
 import re
 import shlex
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
 
-from cocotb_tools.runner import get_runner
-
+from pfm_sim.progress import progress_bar
+from pfm_sim.stack.violation import Violation
 from pfm_spec.device_file import DeviceLike
 from pfm_spec.errors import CheckError, InputError
 from pfm_tb import simulators
@@ -21,6 +23,7 @@ from pfm_tb.devices import find_device, write_device
 from pfm_tb.scenarios import SCENARIOS
 
 TOP_BENCH = "pfm_tb.benches.top"
+LOG = "simulation.log"
 
 
 @dataclass(frozen=True)
@@ -59,21 +62,26 @@ def run(
 
     ``sources`` are Verilog files that define ``top``; by default, the exported Verilog for ``device``.
     """
+    if not find_spec("cocotb"):
+        raise InputError("testbenches need cocotb: install the extra [tb]")
+    from cocotb_tools.runner import get_runner
+
+    module, place = _locate(tests)
     folder, found, simulator = Path(folder).resolve(), find_device(device), simulator.lower()
     files = [Path(source).resolve() for source in sources] or [exported_verilog(found, top)]
-    built = simulators.build(simulator, files, [top], waves, build_args)
+    built = simulators.build(simulator, files, top, waves, build_args)
     folder.mkdir(parents=True, exist_ok=True)
     write_device(found, folder / "device.toml")
-    results, log = folder / "results.xml", folder / "simulation.log"
+    results, log = folder / "results.xml", folder / LOG
+    variables = {"PFM_DEVICE": str(folder / "device.toml"), "PFM_SEED": str(seed), "WAVES": str(int(waves))}
     # The results file tells what happened; the runner's own ways differ with pytest and without.
-    with _importable(tests) as module, suppress(SystemExit, RuntimeError):
+    with _handed_over(place, variables), progress_bar("Simulating"), suppress(SystemExit, RuntimeError):
         get_runner(simulator).test(
             module,
             top,
             hdl_toplevel_lang="verilog",
             test_filter=rf"\.({'|'.join(map(re.escape, only))})(/|$)" if only else None,
             seed=seed,
-            extra_env={"PFM_DEVICE": str(folder / "device.toml"), "PFM_SEED": str(seed)},
             waves=waves,
             build_dir=built,
             test_dir=folder,
@@ -95,27 +103,53 @@ def run(
             "--only", next(iter(failed)), "--seed", seed, "--folder", folder, "--waves",
         ]  # fmt: skip
         raise CheckError(
-            "".join(f"{name} failed with seed {seed}: {cause}\n" for name, cause in failed.items())
+            _failures(failed, seed)
             + f"The log is {log}. To replay it, with waves in {folder / simulators.WAVES[simulator]}:\n"
             + shlex.join(map(str, replay))
         )
+    for name in only:
+        if not any(f"{ran}/".startswith(f"{name}/") for ran in verdicts):
+            raise InputError(f"no test of {tests} named {name!r} ran")
     return Report(tuple(verdicts), folder)
+
+
+def _failures(failed: dict[str, str], seed: int) -> str:
+    """A line for each cause, since one fault often stops every test alike."""
+    return "".join(
+        f"{', '.join(name for name in failed if failed[name] == cause)} failed with seed {seed}: {cause}\n"
+        for cause in dict.fromkeys(failed.values())
+    )
 
 
 def _is_file(tests: str | Path) -> bool:
     return Path(tests).suffix == ".py"
 
 
-@contextmanager
-def _importable(tests: str | Path) -> Iterator[str]:
-    """The module's name. cocotb hands this process's import path to the simulator."""
-    if _is_file(tests) and not Path(tests).is_file():
+def _locate(tests: str | Path) -> tuple[str, Path]:
+    """The module's name, and the folder to look for it in first."""
+    if not _is_file(tests):
+        return str(tests), Path.cwd()
+    file = Path(tests)
+    if not file.is_file():
         raise InputError(f"{tests}: no such file")
-    sys.path.insert(0, str(Path(tests).resolve().parent if _is_file(tests) else Path.cwd()))
+    if set(file.stem) & set(".,"):
+        raise InputError(f"{tests}: cocotb cannot import a file with a dot or comma in its name; rename it")
+    return file.stem, file.resolve().parent
+
+
+@contextmanager
+def _handed_over(place: Path, variables: dict[str, str]) -> Iterator[None]:
+    """cocotb gives the simulator this process's import path, and its environment over any ``extra_env``."""
+    earlier = {name: os.environ[name] for name in variables if name in os.environ}
+    sys.path.insert(0, str(place))
+    os.environ.update(variables)
     try:
-        yield Path(tests).stem if _is_file(tests) else str(tests)
+        yield
     finally:
         del sys.path[0]
+        for name in variables:
+            del os.environ[name]
+        os.environ.update(earlier)
 
 
 def _verdicts(results: Path) -> dict[str, str | None]:
@@ -124,5 +158,12 @@ def _verdicts(results: Path) -> dict[str, str | None]:
     for case in ElementTree.parse(results).iter("testcase"):
         faults = [*case.findall("failure"), *case.findall("error")]
         if case.find("skipped") is None:
-            verdicts[case.attrib["name"]] = faults[0].get("message", "see the log") if faults else None
+            verdicts[case.attrib["name"]] = _cause(faults[0]) if faults else None
     return verdicts
+
+
+def _cause(fault: ElementTree.Element) -> str:
+    """PFM's own errors explain themselves; a KeyError or a time-out says little without its type."""
+    kind, message = fault.get("type"), fault.get("message")
+    is_own = kind in (CheckError.__name__, InputError.__name__, Violation.__name__)
+    return ": ".join(filter(None, [message] if is_own else [kind, message])) or "see the log"

@@ -4,8 +4,8 @@ import os
 from dataclasses import dataclass
 
 from pfm_spec.device import Device
-from pfm_spec.device_file import load_device
 from pfm_spec.presets import DEFAULT_PRESET
+from pfm_tb.devices import find_device
 
 
 @dataclass(frozen=True)
@@ -15,6 +15,6 @@ class Settings:
 
     @classmethod
     def current(cls) -> "Settings":
-        """From ``PFM_DEVICE`` (a preset or a file) and ``PFM_SEED``, which a Makefile flow can set too."""
-        device = load_device(os.environ.get("PFM_DEVICE", DEFAULT_PRESET))
+        """From ``PFM_DEVICE`` (as ``--device``) and ``PFM_SEED``, which a Makefile flow can set too."""
+        device = find_device(os.environ.get("PFM_DEVICE", DEFAULT_PRESET))
         return cls(device, int(os.environ.get("PFM_SEED", 0)))

@@ -133,7 +133,7 @@ def test_refresh_is_never_late_even_if_single_banks_never_get_their_turn(simulat
 
 
 @pytest.mark.parametrize("policy", r.Policy)
-def test_turns_starves_neither_side_and_favours_the_policys(simulate, policy):
+def test_turns_starves_neither_side(simulate, policy):
     block = Turns(SKEWED)
 
     def bench(io):

@@ -12,7 +12,7 @@ from pfm_spec.presets import PRESETS
 from pfm_tb.closure import NEVER_BINDS, measure_coverage
 from pfm_tb.devices import random_device, write_device
 from pfm_tb.engines import checked
-from pfm_tb.scenarios import SCENARIOS, scenarios_for
+from pfm_tb.scenarios import PINNED_SCENARIOS, SCENARIOS, scenarios_for
 
 pytestmark = pytest.mark.slow
 PINNED = Path(__file__).with_name("pinned_cycles.json")
@@ -42,9 +42,9 @@ def test_coverage_is_closed_and_no_cycle_has_moved(tmp_path):
     assert not closure.points_missed
     assert closure.lines_hit >= 0.95 * closure.lines, closure.lines_missed
 
-    # The software stack's cycles depend on the solver and the kernels too, so they are left out.
-    names = [name for name in SCENARIOS if name != "software_stack"]
-    outcomes = {name: json.loads((tmp_path / "skewed" / f"{name}.json").read_text()) for name in names}
+    outcomes = {
+        name: json.loads((tmp_path / "skewed" / f"{name}.json").read_text()) for name in PINNED_SCENARIOS
+    }
     found = {
         name: f"{outcome['cycles']} cycles, {outcome['fingerprint']}" for name, outcome in outcomes.items()
     }

@@ -68,13 +68,13 @@ async def run_software(
 
     Without ``device``, it is the one that the runner was given.
     """
-    settings = Settings.current() if device is None else Settings(device)
+    settings = Settings.current()
 
     def run() -> Result:
         def engine(stack: Stack, checks: Checks) -> Engine:
             return CocotbEngine(dut, stack, checks)
 
-        with Bench(settings.device, engine, settings.seed, ecc=ecc, commands=commands) as bench:
+        with Bench(device or settings.device, engine, settings.seed, ecc=ecc, commands=commands) as bench:
             return program(bench)
 
     return await bridge(run)()

@@ -43,7 +43,7 @@ def _qualifier(name: str) -> tuple[str, frozenset[int]] | None:
     )
 
 
-def signal(dut: Any, name: str, width: int) -> Any:
+def _signal(dut: Any, name: str, width: int) -> Any:
     handle = getattr(dut, name, None)
     if handle is None or len(handle) != width:
         raise InputError(f"{dut._name} has no {width}-bit signal {name}: was it made for this device?")
@@ -68,11 +68,13 @@ class Link:
         samples: Callable[[Wire], bool],
         drives: Callable[[Wire], bool] = lambda wire: False,
     ) -> None:
+        if hasattr(dut, f"dram{device.geometry.pcs}_row_command"):
+            raise InputError(f"{dut._name} has more pseudo-channels than {device.name}: name its device")
         self.pins, self.edge = pins, RisingEdge(dut.clk)
         every = list(wires(device.geometry))
-        self._driven = [(wire, signal(dut, wire.name, wire.width)) for wire in every if drives(wire)]
+        self._driven = [(wire, _signal(dut, wire.name, wire.width)) for wire in every if drives(wire)]
         self._applied: list[int | None] = [None] * len(self._driven)
-        sampled = [(wire, signal(dut, wire.name, wire.width)) for wire in every if samples(wire)]
+        sampled = [(wire, _signal(dut, wire.name, wire.width)) for wire in every if samples(wire)]
         self._sampled = [
             (
                 wire,

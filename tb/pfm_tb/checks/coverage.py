@@ -1,7 +1,6 @@
 """Functional coverage, from the pins: what the arbiter decided while both sides waited, and port corners."""
 
 from collections import Counter
-from collections.abc import Iterable
 
 from pfm_spec import registers as r
 from pfm_spec.commands import ROW_COMMANDS, Command
@@ -45,10 +44,6 @@ POINTS = (
     "port: two ports' requests are in one pseudo-channel",
     "registers: access refused",
 )
-
-
-def missed(hits: Counter[str], points: Iterable[str] = POINTS) -> list[str]:
-    return [point for point in points if not hits[point]]
 
 
 class Coverage(Listener):

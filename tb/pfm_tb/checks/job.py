@@ -14,8 +14,8 @@ from pfm_tb.checks.transactions import DramCommand, Request
 ON_CELLS = CELL_READS | CELL_WRITES
 
 
-def banks_in(mask: int) -> list[int]:
-    return [bank for bank in range(mask.bit_length()) if mask >> bank & 1]
+def set_bits(mask: int) -> list[int]:
+    return [bit for bit in range(mask.bit_length()) if mask >> bit & 1]
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class Job:
             (command.pc, bank, self.row, command.place // BURSTS_PER_LINE)
             for command in self.commands
             if command.command in ON_CELLS
-            for bank in banks_in(command.banks)
+            for bank in set_bits(command.banks)
         }
 
 
@@ -41,7 +41,7 @@ def decode(device: Device, request: Request, images: tuple[int, ...] | None) -> 
         return Job(Status.BAD_ADDRESS)
     if images is None:
         return Job(Status.BAD_MAP_ID)
-    at = geometry.location.unpack(reduce(xor, (images[bit] for bit in banks_in(line)), 0))
+    at = geometry.location.unpack(reduce(xor, (images[bit] for bit in set_bits(line)), 0))
     bank = at["rank"] * geometry.banks_per_rank + at["group"] * geometry.banks_per_group + at["bank"]
     column = at["column"] * BURSTS_PER_LINE
     if not request.op:

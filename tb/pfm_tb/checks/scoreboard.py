@@ -7,7 +7,7 @@ from pfm_spec.commands import ROW_COMMANDS, Command
 from pfm_spec.device import Device
 from pfm_spec.errors import CheckError
 from pfm_spec.timing_rules import ACTIVATES, CELL_WRITES
-from pfm_tb.checks.job import ON_CELLS, Job, banks_in, decode
+from pfm_tb.checks.job import ON_CELLS, Job, decode, set_bits
 from pfm_tb.checks.reference import Reference
 from pfm_tb.checks.register_model import RegisterModel
 from pfm_tb.checks.transactions import DramCommand, Listener, Request, Response
@@ -18,7 +18,7 @@ Key = tuple[int, ...]
 def _keys(command: DramCommand, rows: dict[int, int]) -> Iterator[Key]:
     """What a column command does in each of its banks, however requests were merged into it."""
     what = (command.op, command.instruction, command.step) if command.command >= Command.WRGB else ()
-    for bank in banks_in(command.banks):
+    for bank in set_bits(command.banks):
         where = (rows.get(bank, -1), command.place) if command.command in ON_CELLS else ()
         yield command.pc, command.command, bank, *where, *what
 
@@ -48,7 +48,7 @@ class Scoreboard(Listener):
         for line in job.lines():
             self._claim(line, port, request, job.commands[0].command in CELL_WRITES)
         for command in job.commands:
-            self._owed.update(_keys(command, dict.fromkeys(banks_in(command.banks), job.row)))
+            self._owed.update(_keys(command, dict.fromkeys(set_bits(command.banks), job.row)))
             self.waiting[command.pc, request.op != 0] += command.banks.bit_count()
         self._expected[request] = self.reference.serve(request, job)
 
@@ -60,7 +60,7 @@ class Scoreboard(Listener):
 
     def on_command(self, command: DramCommand) -> None:
         if command.command in ACTIVATES:
-            self._rows[command.pc].update(dict.fromkeys(banks_in(command.banks), command.place))
+            self._rows[command.pc].update(dict.fromkeys(set_bits(command.banks), command.place))
         if command.command in ROW_COMMANDS or command.command == Command.MODE:
             return
         for key in _keys(command, self._rows[command.pc]):

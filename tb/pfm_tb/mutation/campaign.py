@@ -15,11 +15,11 @@ from pfm_spec.device import Device
 from pfm_spec.errors import CheckError, InputError
 from pfm_tb.bench import Bench
 from pfm_tb.checks import Checks
-from pfm_tb.checks.transactions import Listener
+from pfm_tb.checks.alarm import Alarm
 from pfm_tb.engines import CheckedEngine, tick
 from pfm_tb.mutation.equivalence import is_equivalent
 from pfm_tb.mutation.mutants import MOST_MUTANTS, RESET_OFFSET, Mutant, pick_mutants, switchable_verilog
-from pfm_tb.scenarios import SCENARIOS, Outcome, Scenario, scenarios_for
+from pfm_tb.scenarios import PINNED_SCENARIOS, SCENARIOS, Outcome, Scenario, scenarios_for
 from pfm_tb.scenarios.reset import interrupted_traffic
 from pfm_tb.simulators import program
 
@@ -60,17 +60,7 @@ class Campaign:
         }
 
 
-class _Deadline(Listener):
-    def __init__(self, cycles: int) -> None:
-        self.cycles = cycles
-
-    def on_cycle_end(self, request_stalled: bool, response_stalled: bool) -> None:
-        self.cycles -= 1
-        if self.cycles == 0:
-            raise CheckError("the scenario does not end")
-
-
-def _player(device: Device, library: Path, number: int) -> Callable[[Scenario, int], Outcome]:
+def _player(device: Device, library: Path, number: int) -> Callable[[Scenario, int | None], Outcome]:
     """Plays scenarios on one copy of a mutant, with a reset before each, as a cocotb run does."""
     rtl = CompiledEngine(Stack(device), "verilator", library, None)
 
@@ -81,9 +71,10 @@ def _player(device: Device, library: Path, number: int) -> Callable[[Scenario, i
             tick(rtl)
         return CheckedEngine(rtl, stack, checks)
 
-    def play(scenario: Scenario, most_cycles: int) -> Outcome:
+    def play(scenario: Scenario, most_cycles: int | None) -> Outcome:
         with Bench(device, after_reset, ecc=True) as bench:
-            bench.checks.monitor.listeners.append(_Deadline(most_cycles))
+            if most_cycles:
+                bench.checks.monitor.listeners.append(Alarm(most_cycles, CheckError("it does not end")))
             scenario(bench)
         return Outcome.of(bench)
 
@@ -101,7 +92,7 @@ def run_campaign(device: Device, count: int, seed: int, folder: Path) -> Campaig
         name: SCENARIOS[name] for name in scenarios_for(device)
     }
     play = _player(device, library, 0)
-    usual = {name: play(scenario, 0) for name, scenario in scenarios.items()}
+    usual = {name: play(scenario, None) for name, scenario in scenarios.items()}
 
     def judge(number: int, mutant: Mutant) -> tuple[Verdict, str]:
         play, differing = _player(device, library, number), []
@@ -110,7 +101,7 @@ def run_campaign(device: Device, count: int, seed: int, folder: Path) -> Campaig
                 outcome = play(scenario, _SLOWDOWN * usual[name].cycles)
             except (CheckError, InputError):  # the driver raises the second when a register is refused
                 return Verdict.CHECKED, name
-            if outcome.fingerprint != usual[name].fingerprint and name in SCENARIOS:
+            if outcome.fingerprint != usual[name].fingerprint and name in PINNED_SCENARIOS:
                 differing.append(name)
         if differing:
             return Verdict.PINNED, differing[0]

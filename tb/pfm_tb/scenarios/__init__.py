@@ -21,10 +21,11 @@ _NEED_PIM = (
 )
 _ALL = (
     pim.smoke, registers.register_map, registers.refusals, npu.random_lines, npu.streams, npu.hot_spots,
-    npu.full_queues,
-    npu.corrupt_data, npu.idle_refresh, *_NEED_PIM,
+    npu.full_queues, npu.corrupt_data, npu.idle_refresh, *_NEED_PIM,
 )  # fmt: skip
 SCENARIOS: dict[str, Scenario] = {scenario.__name__: scenario for scenario in _ALL}
+# Those of the cycle-exact regression. The software stack's cycles depend on the solver and the kernels too.
+PINNED_SCENARIOS = [name for name, scenario in SCENARIOS.items() if scenario is not pim.software_stack]
 
 
 def scenarios_for(device: Device) -> list[str]:

@@ -3,17 +3,11 @@
 import numpy as np
 
 from pfm_spec import registers as r
-from pfm_spec.commands import Command
 from pfm_spec.device import CLOCKS_PER_CYCLE, LINE_BYTES
-from pfm_spec.errors import CheckError
 from pfm_spec.request import Status
-from pfm_tb.bench import Bench
+from pfm_spec.timing_rules import REFRESHES
+from pfm_tb.bench import Bench, require
 from pfm_tb.scenarios.traffic import Traffic
-
-
-def require(condition: object, promise: str) -> None:
-    if not condition:
-        raise CheckError(f"broken promise: {promise}")
 
 
 def random_lines(bench: Bench) -> None:
@@ -93,7 +87,7 @@ def corrupt_data(bench: Bench) -> None:
     )
     locations = traffic.location(geometry.pcs - 1, banks, rows, 0)
     traffic.run(traffic.at(locations, write=True))
-    bench.engine.idle(8)
+    bench.drain()
     for index, location in enumerate(locations):
         word = int(bench.random.integers(LINE_BYTES // 8))
         for bit in range(index % 3):
@@ -102,7 +96,7 @@ def corrupt_data(bench: Bench) -> None:
         traffic.run(reads := traffic.at(locations))
         damaged = reads.requests["status"] == Status.UNCORRECTABLE
         require((damaged == (np.arange(len(locations)) % 3 == 2)).all(), "a data error marks its own read")
-    bench.engine.idle(8)
+    bench.drain()
     require(bench.driver.take_errors() == [Status.UNCORRECTABLE], "STATUS shows a data error")
 
 
@@ -111,6 +105,6 @@ def idle_refresh(bench: Bench) -> None:
     traffic, interval = Traffic(bench), bench.device.timing.nREFI // CLOCKS_PER_CYCLE
     traffic.run(traffic.npu(4 * bench.device.geometry.pcs, None))
     bench.engine.idle(interval + interval // 2)
-    refreshes = bench.stack.tally().in_banks(frozenset({Command.REFpb, Command.REFab}))
+    refreshes = bench.stack.tally().in_banks(REFRESHES)
     due = bench.engine.cycle // interval
     require(0 < refreshes.max() <= due + 2, "idle refresh runs, at most two rounds ahead")

@@ -9,8 +9,7 @@ from pfm_spec.device import BURSTS_PER_LINE, CLOCKS_PER_CYCLE
 from pfm_spec.pim import RUN, Op
 from pfm_spec.timing_rules import REFRESH_SLACK
 from pfm_sw.bus import Stream
-from pfm_tb.bench import Bench
-from pfm_tb.scenarios.npu import require
+from pfm_tb.bench import Bench, require
 from pfm_tb.scenarios.traffic import Traffic
 
 _BUSY_PCS = 4  # each costs the checks as much as the next, and they are all alike

@@ -5,8 +5,7 @@ from contextlib import suppress
 from pfm_spec import registers as r
 from pfm_spec.errors import InputError
 from pfm_spec.request import MDT_ENTRIES, Status
-from pfm_tb.bench import Bench
-from pfm_tb.scenarios.npu import require
+from pfm_tb.bench import Bench, require
 from pfm_tb.scenarios.traffic import Traffic
 
 
@@ -38,7 +37,7 @@ def refusals(bench: Bench) -> None:
             traffic.program(map_id)
         traffic.run(traffic.npu(40, rows), refused := traffic.refused(40))
         require(refused.requests["status"].all(), "a bad request is refused")
-        bench.engine.idle(8)
+        bench.drain()
         seen = sorted(map(Status, set(refused.requests["status"].tolist())))
         require(bench.driver.take_errors() == seen, "STATUS shows each kind of error")
         require(not bench.driver.take_errors(), "writing ones clears STATUS")

@@ -3,24 +3,13 @@
 from contextlib import suppress
 
 from pfm_spec import registers as r
-from pfm_tb.bench import Bench
-from pfm_tb.checks.transactions import Listener
-from pfm_tb.scenarios.npu import require
+from pfm_tb.bench import Bench, require
+from pfm_tb.checks.alarm import Alarm
 from pfm_tb.scenarios.traffic import Traffic
 
 
 class _InterruptError(Exception):
     pass
-
-
-class _Alarm(Listener):
-    def __init__(self, cycles: int) -> None:
-        self.cycles = cycles
-
-    def on_cycle_end(self, request_stalled: bool, response_stalled: bool) -> None:
-        self.cycles -= 1
-        if not self.cycles:
-            raise _InterruptError
 
 
 def interrupted_traffic(bench: Bench) -> None:
@@ -34,7 +23,7 @@ def interrupted_traffic(bench: Bench) -> None:
         traffic.program(0)
         programs = [traffic.pim(30, pc, rows[:2]) for pc in pcs]
     bench.engine.stall(0.3, 3)
-    bench.checks.monitor.listeners.append(_Alarm(int(bench.random.integers(150, 300))))
+    bench.checks.monitor.listeners.append(Alarm(int(bench.random.integers(150, 300)), _InterruptError()))
     bench.abandoned = True
     with suppress(_InterruptError):
         traffic.run(

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from pfm_spec.bits import ceil_div
 from pfm_spec.commands import Command
-from pfm_spec.device import BURST_BYTES, BURSTS_PER_LINE, LINE_BYTES, MAX_TOKENS
+from pfm_spec.device import BURST_BYTES, BURSTS_PER_LINE, LINE_BYTES, MAX_TOKENS, Geometry
 from pfm_spec.dtypes import DType
 from pfm_spec.mapping import Mapping, default_mapping
 from pfm_spec.pim import (
@@ -21,13 +22,23 @@ from pfm_spec.pim import (
     TRANSFER,
     Op,
 )
-from pfm_spec.request import ADDRESS_BITS, MDT_ENTRIES, REQUEST
+from pfm_spec.request import ADDRESS_BITS, ALL_BYTES, MDT_ENTRIES, REQUEST
 from pfm_sw.bus import Stream
 from pfm_tb.bench import Bench
 
 Choices = Sequence[int] | None  # None: any
 PIM_OPS = tuple(COMMAND_OF)
 _BUSY_LINES = 4  # runs keep to a few register lines, so that they often depend on one another
+
+
+def random_mapping(geometry: Geometry, random: np.random.Generator, bits: int | None = None) -> Mapping:
+    """Any invertible mixing of the lowest ``bits`` bits of a line's address; by default, of all."""
+    bits = bits or geometry.location.size
+    images = [1 << int(bit) for bit in (*random.permutation(bits), *range(bits, geometry.location.size))]
+    for _ in range(bits * bits):
+        one, other = random.choice(bits, 2, replace=False)
+        images[one] ^= images[other]
+    return Mapping(geometry, tuple(images))
 
 
 class Traffic:
@@ -42,12 +53,7 @@ class Traffic:
 
     def program(self, map_id: int) -> None:
         """Put a random invertible matrix in an MDT entry. Later requests pick among all such entries."""
-        size = self.geometry.location.size
-        images = [1 << int(bit) for bit in self.random.permutation(size)]
-        for _ in range(size * size):
-            one, other = self.random.choice(size, 2, replace=False)
-            images[one] ^= images[other]
-        self.mappings[map_id] = Mapping(self.geometry, tuple(images))
+        self.mappings[map_id] = random_mapping(self.geometry, self.random)
         self.bench.driver.program(map_id, self.mappings[map_id])
 
     def rows(self, count: int) -> list[int]:
@@ -95,7 +101,7 @@ class Traffic:
         for map_id, mapping in self.mappings.items():
             chosen = requests["map_id"] == map_id
             requests["address"][chosen] = mapping.address_of(locations[chosen])
-        requests["line"], requests["write"], requests["enables"] = np.arange(count), write, (1 << 64) - 1
+        requests["line"], requests["write"], requests["enables"] = np.arange(count), write, ALL_BYTES
         requests["port"] = np.bitwise_count(locations) % self.geometry.ports
         return Stream(requests, self.random.integers(256, size=(count, LINE_BYTES), dtype=np.uint8))
 
@@ -158,7 +164,7 @@ class Traffic:
                 for name in ("vectors", "scalars")
             }
             return steps, 0, INSTRUCTION.pack(**header, **free, scalar=int(random.integers(400)))
-        span = -(-steps // BURSTS_PER_LINE)
+        span = ceil_div(steps, BURSTS_PER_LINE)
         line = min(line, REGISTER_LINES - span)
         return (
             steps,
