@@ -14,6 +14,7 @@ from pfm_hw.write_buffer import WriteBuffer
 from pfm_spec import pins
 from pfm_spec.commands import Command as C
 from pfm_spec.device import BURSTS_PER_LINE, Device
+from pfm_spec.pim import INSTRUCTION_OFFSET
 
 
 class PseudoChannel(Block):
@@ -68,8 +69,8 @@ class PseudoChannel(Block):
             ]
         with m.If(scheduler.pim.promised):
             m.d.sync += [
-                scheduler.pim.run.eq(request.enables[:64]),
-                scheduler.pim.instruction.eq(request.enables[64:]),
+                scheduler.pim.run.eq(request.enables[:INSTRUCTION_OFFSET]),
+                scheduler.pim.instruction.eq(request.enables[INSTRUCTION_OFFSET:]),
             ]
 
         # Bursts that a request does not fill are answered as zeros, not as an earlier request's data.

@@ -1,6 +1,8 @@
 """Named bit fields, packed from the least significant bit up."""
 
-from typing import Any
+from typing import Any, TypeVar
+
+Whole = TypeVar("Whole")  # an integer, or a NumPy array of them
 
 
 def log2(value: int) -> int:
@@ -8,8 +10,8 @@ def log2(value: int) -> int:
     return (value - 1).bit_length()
 
 
-def ceil_div(numerator: int, denominator: int) -> int:
-    return -(-numerator // denominator)
+def ceil_div(numerator: Whole, denominator: Any) -> Whole:
+    return -(-numerator // denominator)  # type: ignore[operator, no-any-return]
 
 
 class BitFields:

@@ -1,7 +1,7 @@
 """What a memory stack is: geometry, timing, PIM unit design, and the sizes of its controller."""
 
 import math
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
 
@@ -105,6 +105,10 @@ class Geometry(Frozen):
             rank=log2(self.ranks),
             row=log2(self.rows),
         )
+
+    def bank_of(self, locations: Any) -> Any:
+        """The bank's number within its pseudo-channel, for a location or an array of them."""
+        return locations >> self.location.offsets["bank"] & self.banks - 1
 
 
 class Timing(Frozen):

@@ -9,9 +9,10 @@ from pydantic import ValidationError
 from pfm_spec.device import Device, Timing, clocks_for
 from pfm_spec.errors import InputError
 from pfm_spec.presets import DEFAULT_PRESET, PRESETS
-from pfm_spec.user_files import explain, lower_keys, read_toml
+from pfm_spec.user_files import explain, file_instead_of, lower_keys, naming, read_toml
 
 DeviceLike = Device | str | Path
+_COUNTED_IN_CLOCKS = {"nBL", "nCCDS", "nCCDR"}  # properties of the bus, not of the cells
 
 
 def load_device(source: DeviceLike = DEFAULT_PRESET) -> Device:
@@ -19,19 +20,15 @@ def load_device(source: DeviceLike = DEFAULT_PRESET) -> Device:
         return source
     if str(source).lower() in PRESETS:
         return PRESETS[str(source).lower()]
-    path = Path(source)
-    if not path.suffix and not path.exists():
-        raise InputError(f"unknown device {str(source)!r}: give a TOML file or one of {', '.join(PRESETS)}")
+    path = file_instead_of(PRESETS, "device", source)
     changes = read_toml(path)
-    try:
+    with naming(path):
         if not changes:
             raise InputError("the file sets nothing")
         base = str(changes.pop("preset", DEFAULT_PRESET)).lower()
         if base not in PRESETS:
             raise InputError(f"unknown preset {base!r}: use one of {', '.join(PRESETS)}")
         return override(PRESETS[base], {"name": path.stem} | changes)
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from None
 
 
 def override(base: Device, changes: dict[str, Any]) -> Device:
@@ -74,6 +71,3 @@ def _in_clocks(given: dict[str, Any], base: Timing) -> dict[str, Any]:
             rounded_down = math.floor(round(nanoseconds / clock_ns, 6))
             clocks[name.lower()] = rounded_down if is_maximum else clocks_for(nanoseconds, clock_ns)
     return clocks | given
-
-
-_COUNTED_IN_CLOCKS = {"nBL", "nCCDS", "nCCDR"}  # properties of the bus, not of the cells

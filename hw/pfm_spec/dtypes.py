@@ -18,9 +18,11 @@ class DType(IntEnum):
         return (16, 16, 8, 4)[self]
 
     @classmethod
-    def parse(cls, name: "str | DType") -> "DType":
-        if isinstance(name, DType):
-            return name
+    def parse(cls, given: object) -> "DType":
+        """Takes a name, or one of NumPy's types, as in ``malloc(array.shape, array.dtype)``."""
+        if isinstance(given, DType):
+            return given
+        name = str(getattr(given, "__name__", given))
         try:
             return cls[name.strip().lower()]
         except KeyError:

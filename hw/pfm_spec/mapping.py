@@ -101,7 +101,7 @@ def default_mapping(geometry: Geometry) -> Mapping:
     The rank changes only in the middle of a page, because each change costs a bus cycle.
     """
     widths, top = geometry.location.widths, LINE_BITS + geometry.location.size
-    low_rows = min(max(log2(geometry.page_bytes // geometry.stripe_bytes or 1), 0), widths["row"])
+    low_rows = log2(geometry.page_bytes // geometry.stripe_bytes or 1)
     port_bits = log2(geometry.ports)
     fields: dict[str, list[list[int]]] = {name: [] for name in widths}
     runs = [

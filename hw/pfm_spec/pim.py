@@ -90,7 +90,8 @@ LANEWISE = BitFields(
     padding=8,  # STORE: elements at the end of each line that are written as zeros
 )
 
-# A PIM request carries this in place of its byte enables: RUN in the low 64 bits, the instruction above.
+# A PIM request carries this in place of its byte enables: RUN from bit 0, and then the instruction.
+INSTRUCTION_OFFSET = 64
 RUN = BitFields(
     banks=MAX_BANKS,  # 0: the addressed bank alone, which the controller may merge with others
     uses=REGISTER_LINES,  # 128-byte register lines that it reads or writes; 0: all of them

@@ -47,6 +47,7 @@ READS = frozenset({C.RD, C.RDA})
 WRITES = frozenset({C.WR, C.WRA})
 CELL_READS = READS | {C.MAC}
 CELL_WRITES = WRITES | {C.WRBK}
+ON_CELLS = CELL_READS | CELL_WRITES
 BUS_READS = READS | {C.RDACC}
 BUS_WRITES = WRITES | {C.WRGB}
 
@@ -66,7 +67,7 @@ def timing_rules(device: Device) -> tuple[Rule, ...]:
         ("nRTPL", bank, CELL_READS, PRECHARGES, t.nRTPL),
         ("nWR", bank, CELL_WRITES, PRECHARGES, write_end + t.nWR),
         ("nRFCpb", bank, {C.REFpb}, ACTIVATES | REFRESHES, t.nRFCpb),
-        ("nCCDL", bank, CELL_READS | CELL_WRITES, CELL_READS | CELL_WRITES, t.nCCDL),
+        ("nCCDL", bank, ON_CELLS, ON_CELLS, t.nCCDL),
         ("nWTRL", bank, CELL_WRITES, CELL_READS, write_end + t.nWTRL),
         ("nCCDL", group, READS, READS, t.nCCDL),
         ("nCCDL", group, WRITES, WRITES, t.nCCDL),

@@ -1,6 +1,12 @@
-"""Reading users' small text files, and reporting what is wrong with them."""
+"""Reading users' files, and reporting what is wrong with them."""
 
+import gzip
+import io
+import json
 import tomllib
+import zlib
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -11,28 +17,61 @@ from pfm_spec.errors import InputError
 MAX_TEXT_BYTES = 4 << 20
 
 
-def read_text(path: Path, limit: int = MAX_TEXT_BYTES) -> str:
+@contextmanager
+def naming(path: str | Path) -> Iterator[None]:
+    """Whatever is wrong with the file or its contents becomes an ``InputError`` that starts with its name."""
     try:
-        with path.open(encoding="utf-8-sig") as file:
-            text = file.read(limit + 1)
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror}") from None
-    except UnicodeDecodeError:
+        yield
+    except UnicodeError:
         raise InputError(f"{path}: not UTF-8 text; save it as UTF-8") from None
-    if len(text) > limit:
-        raise InputError(f"{path}: larger than the limit of {limit >> 20} MiB")
+    except RecursionError:
+        raise InputError(f"{path}: nested too deeply") from None
+    except ValidationError as error:
+        raise InputError(f"{path}: {explain(error)}") from None
+    except (InputError, tomllib.TOMLDecodeError, OSError, EOFError, zlib.error) as error:
+        raise InputError(f"{path}: {getattr(error, 'strerror', None) or error}") from None
+
+
+def file_instead_of(names: Iterable[str], kind: str, given: str | Path) -> Path:
+    """For a choice that is none of ``names``. Unless it looks like a file, it is a mistyped name."""
+    path = Path(given)
+    if not path.suffix and not path.is_file():
+        raise InputError(f"unknown {kind} {str(given)!r}: give a TOML file or one of {', '.join(names)}")
+    return path
+
+
+def unzipped(raw: io.BufferedReader) -> io.BufferedReader | gzip.GzipFile:
+    return gzip.GzipFile(fileobj=raw) if raw.peek(2).startswith(b"\x1f\x8b") else raw
+
+
+@contextmanager
+def open_text(path: Path, errors: str = "strict") -> Iterator[io.TextIOWrapper]:
+    """UTF-8 text, gzipped or not. Errors in the block get the file's name."""
+    with naming(path), path.open("rb") as raw, io.TextIOWrapper(unzipped(raw), "utf-8-sig", errors) as file:
+        yield file
+
+
+def read_text(path: Path, limit: int = MAX_TEXT_BYTES, errors: str = "strict") -> str:
+    with open_text(path, errors) as file:
+        if path.stat().st_size > limit or len(text := file.read(limit + 1)) > limit:
+            raise InputError(f"larger than the limit of {limit >> 20} MiB")
     return text
 
 
 def read_toml(path: Path) -> dict[str, Any]:
     """The top level's keys come in lower case."""
     text = read_text(path)
-    try:
+    with naming(path):
         return lower_keys(tomllib.loads(text))
-    except (tomllib.TOMLDecodeError, InputError) as error:
-        raise InputError(f"{path}: {error}") from None
-    except RecursionError:
-        raise InputError(f"{path}: nested too deeply") from None
+
+
+def read_json(path: Path) -> Any:
+    text = read_text(path)
+    with naming(path):
+        try:
+            return json.loads(text)
+        except ValueError as error:
+            raise InputError(f"not valid JSON: {error}") from None
 
 
 def lower_keys(table: dict[str, Any]) -> dict[str, Any]:

@@ -1,21 +1,16 @@
 """The cost model's measurements: taken from the RTL when first needed, kept on disk, scaled to any size."""
 
-import json
 import sys
-from contextlib import suppress
-from functools import cache, cached_property
+from functools import cache
 from importlib import import_module
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from pfm_sim.output import whole_file
 from pfm_spec.bits import ceil_div
-from pfm_spec.cache import cache_folder, digest, source_digest
+from pfm_spec.cache import remembered, source_digest
 from pfm_spec.device import LINE_BYTES, Device
-from pfm_spec.errors import InputError
 from pfm_sw.dispatch.measurements import Attending, Matrix, Pass, Reading
 from pfm_sw.dispatch.work import Contention
 from pfm_sw.kernels.transfer import TILE_ROWS
@@ -23,11 +18,13 @@ from pfm_sw.solver.solve import MappingLike
 
 DUTIES = (0.05, 0.25, 0.5, 0.75, 1.0)
 SAMPLE_PAGES = 3
-_SOURCES = (
-    "pfm_spec", "pfm_hw", "pfm_sw.kernels", "pfm_sw.memory", "pfm_sw.solver", "pfm_sw.driver",
-    "pfm_sw.dispatch.measurements", "pfm_sim.engine", "pfm_sim.stack", "pfm_sim.system", "pfm_sim.phase",
-    "pfm_sim.energy", "pfm_sim.attention", "pfm_sim.kv_cache", "pfm_sim.probes",
-    "pfm_sim.concurrent", "pfm_sim.operations", "pfm_sim.tensor",
+# All that a measurement depends on.
+SOURCES = (
+    "pfm_spec", "pfm_hw", "pfm_sw.bus", "pfm_sw.driver", "pfm_sw.kernels", "pfm_sw.memory",
+    "pfm_sw.placement", "pfm_sw.solver", "pfm_sw.dispatch.measurements", "pfm_sim.attention",
+    "pfm_sim.concurrent", "pfm_sim.energy", "pfm_sim.engine", "pfm_sim.kv_cache", "pfm_sim.operations",
+    "pfm_sim.phase", "pfm_sim.probes", "pfm_sim.stack", "pfm_sim.system", "pfm_sim.tensor",
+    "pfm_sim.timeline",
 )  # fmt: skip
 
 
@@ -39,24 +36,17 @@ class Calibration:
         for name in ("read", "multiply", "read_cache", "attend", "contention"):
             setattr(self, name, cache(getattr(self, name)))
 
-    @cached_property
-    def _folder(self) -> Path:
-        return cache_folder() / "measurements" / digest([source_digest(*_SOURCES), repr(self.device)])
-
     def _probe(self, name: str, *arguments: Any) -> NDArray[np.float64]:
         """The answer of a function in ``probes``, which is imported only if the disk does not have it."""
-        path = self._folder / f"{name}-{digest([repr(arguments)])}.json"
-        with suppress(OSError, ValueError):
-            return np.array(json.loads(path.read_text()))
-        if not self._announced:
-            print(f"Measuring {self.device.name} on the RTL; later runs reuse this...", file=sys.stderr)
-            self._announced = True
-        answer = getattr(import_module("pfm_sim.probes"), name)(self.device, *arguments)
-        with suppress(OSError, InputError):  # a cache that cannot be written only costs time
-            self._folder.mkdir(parents=True, exist_ok=True)
-            with whole_file(path) as partial:
-                partial.write_text(json.dumps(answer))
-        return np.array(answer)
+
+        def measure() -> Any:
+            if not self._announced:
+                print(f"Measuring {self.device.name} on the RTL; later runs reuse this...", file=sys.stderr)
+                self._announced = True
+            return getattr(import_module("pfm_sim.probes"), name)(self.device, *arguments)
+
+        inputs = source_digest(*SOURCES), repr(self.device), name, repr(arguments)
+        return np.array(remembered("measurements", inputs, measure))
 
     def read(self, matrix: Matrix, pattern: str) -> Reading:
         """The rate over the first rows, which are whole tiles and about two pages."""

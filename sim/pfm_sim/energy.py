@@ -5,14 +5,14 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-from pydantic import Field, ValidationError
+from pydantic import Field
 
 from pfm_spec.commands import Command
 from pfm_spec.device import BURST_BYTES, Device, Frozen
 from pfm_spec.dtypes import DType
 from pfm_spec.errors import InputError
 from pfm_spec.timing_rules import ACTIVATES, READS, REFRESHES, WRITES
-from pfm_spec.user_files import explain, read_toml
+from pfm_spec.user_files import lower_keys, naming, read_toml
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -48,12 +48,13 @@ def load_energy_table(path: str | Path | None) -> EnergyTable:
     if path is None:
         return DEFAULT_TABLE
     given = read_toml(Path(path))
-    if isinstance(section := given.get("energy"), dict):
-        given = {key.lower(): value for key, value in (given | section).items() if value is not section}
-    try:
+    with naming(path):
+        if isinstance(section := given.get("energy"), dict):
+            del given["energy"]
+            if twice := given.keys() & lower_keys(section):
+                raise InputError(f"{twice.pop()} is given twice")
+            given |= lower_keys(section)
         return EnergyTable.model_validate(given)
-    except ValidationError as error:
-        raise InputError(f"{path}: {explain(error)}") from None
 
 
 @dataclass(frozen=True)

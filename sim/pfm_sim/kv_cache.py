@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from pfm_sim.tensor import parse_dtype
 from pfm_spec.bits import ceil_div
 from pfm_spec.dtypes import DType
 from pfm_spec.errors import InputError
@@ -59,7 +58,7 @@ class PagedCache:
             head_dim,
             block_tokens,
         )
-        self.dtype = parse_dtype(dtype)
+        self.dtype = DType.parse(dtype)
         self.lines_per_head = lines_in_row(head_dim, self.dtype)
         columns = token_columns(kv_heads, head_dim, self.dtype)
         self.pool = BlockPool(system.allocator, columns, self.dtype, block_tokens, mapping, rank)

@@ -4,27 +4,25 @@ from pathlib import Path
 
 import numpy as np
 
-from pfm_sim.output import whole_file
+from pfm_sim.formats import check_picture_name
 from pfm_spec.device import LINE_BYTES
-from pfm_spec.errors import InputError
 from pfm_spec.mapping import Mapping
+from pfm_spec.output import whole_file
 
-FORMATS = (".png", ".svg", ".pdf")
 _MOST_ROWS = 128
 _MOST_LINES = 1 << 18
 
 
 def draw_page(mapping: Mapping, width_bits: int, path: Path) -> None:
     """Three maps: the PC and the bank of each line, and when a stream first reaches each bank."""
-    if path.suffix.lower() not in FORMATS:
-        raise InputError(f"{path}: a picture's name must end in {', '.join(FORMATS)}")
+    check_picture_name(path)
     from matplotlib.figure import Figure
     from matplotlib.ticker import MaxNLocator
 
     geometry, location = mapping.geometry, mapping.geometry.location
     lines = max(min(geometry.page_bytes // LINE_BYTES, _MOST_LINES), 1 << width_bits)
     located = mapping.locate(np.arange(lines) * LINE_BYTES)
-    pc, bank = location.get(located, "pc"), (located >> location.offsets["bank"]) % geometry.banks
+    pc, bank = location.get(located, "pc"), geometry.bank_of(located)
     reached, first_line = np.unique(pc * geometry.banks + bank, return_index=True)
     first_reached = np.full(geometry.pcs * geometry.banks, np.nan)
     first_reached[reached] = first_line

@@ -9,13 +9,13 @@ from numpy.typing import ArrayLike, NDArray
 
 from pfm_sim.energy import DEFAULT_TABLE, Energy, EnergyTable, energy_of
 from pfm_sim.operations import plan_gemv
-from pfm_sim.output import whole_file
 from pfm_sim.phase import Phase
 from pfm_sim.system import System
 from pfm_sim.tensor import Tensor
 from pfm_spec.device import MAX_TOKENS
 from pfm_spec.dtypes import DType
 from pfm_spec.errors import InputError
+from pfm_spec.output import whole_file
 from pfm_sw.kernels.elements import convert, is_integer, real_array
 from pfm_sw.kernels.transfer import check_pattern
 from pfm_sw.solver.solve import MappingLike

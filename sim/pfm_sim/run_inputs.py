@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from pfm_spec.device import Device
 from pfm_spec.dtypes import DType
 from pfm_spec.errors import InputError
+from pfm_spec.user_files import naming
 from pfm_sw.kernels.elements import is_integer, random_elements
 
 Array = NDArray[Any]
@@ -17,14 +18,13 @@ Array = NDArray[Any]
 
 def load_array(path: Path) -> Array:
     """A ``.npy`` file of real numbers, in either byte order."""
-    try:
-        array = np.lib.format.open_memmap(path, mode="r")
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror}") from None
-    except (ValueError, EOFError, SyntaxError) as error:
-        raise InputError(f"{path}: not a .npy file of numbers ({error})") from None
-    if array.dtype.kind not in "fiub":
-        raise InputError(f"{path}: holds {array.dtype}, not real numbers; save bfloat16 as float32")
+    with naming(path):
+        try:
+            array = np.lib.format.open_memmap(path, mode="r")
+        except (ValueError, EOFError, SyntaxError) as error:
+            raise InputError(f"not a .npy file of numbers ({error})") from None
+        if array.dtype.kind not in "fiub":
+            raise InputError(f"holds {array.dtype}, not real numbers; save bfloat16 as float32")
     return np.asarray(array, array.dtype.newbyteorder("="))
 
 

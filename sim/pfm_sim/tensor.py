@@ -41,7 +41,7 @@ class Tensor:
         order: str = "row",
     ) -> None:
         self.system, self.shape, self.order, self.rank = system, checked_shape(shape), order, rank
-        self.dtype = parse_dtype(dtype)
+        self.dtype = DType.parse(dtype)
         self.last_phase: Phase | None = None
         usage = Usage(tokens=tokens, transposed=is_transposed(order))
         rows, columns = matrix_shape(self.shape, usage.transposed)
@@ -116,8 +116,3 @@ def checked_shape(shape: Sequence[int] | int) -> tuple[int, ...]:
     if not sizes or min(sizes) < 1:
         raise InputError(f"bad shape {shape!r}: give one or more positive whole numbers")
     return sizes
-
-
-def parse_dtype(dtype: Any) -> DType:
-    """Also takes NumPy's types, as in ``malloc(array.shape, array.dtype)``."""
-    return DType.parse(dtype if isinstance(dtype, str | DType) else getattr(dtype, "__name__", str(dtype)))

@@ -1,12 +1,12 @@
 """Run PFM's testbenches and proofs, and measure how much they see."""
 
-import sys
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from pfm_sim.cli.common import JsonOption, SeedOption, print_json, print_table
+from pfm_sim.cli.main import run_app
 from pfm_sim.progress import working
 from pfm_spec.errors import CheckError, InputError
 from pfm_tb import runner
@@ -120,8 +120,4 @@ def mutate(
 
 
 if __name__ == "__main__":
-    try:
-        app(prog_name="python -m pfm_tb")
-    except (InputError, CheckError, OSError) as error:
-        print(f"pfm_tb: error: {error}", file=sys.stderr)
-        sys.exit(1 if isinstance(error, CheckError) else 2)
+    run_app(app, "python -m pfm_tb")

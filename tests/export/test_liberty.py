@@ -91,7 +91,6 @@ def test_a_folder_of_parts_is_one_library(liberty, liberty_text, tmp_path):
         ("a.lib", lambda text: text.replace("1ns", "1h"), "unknown unit"),
         ("a.lib", lambda text: text.replace("ff (IQ", "latch (IQ"), "no flip-flop"),
         ("a.lib", lambda text: text.replace('function : "A"', 'function : "!A"'), "no buffer"),
-        ("a.lib.gz", lambda text: text, "Not a gzipped file"),
     ],
 )
 def test_a_bad_library_exits_2_with_the_cause(name, damage, cause, liberty_text, pfm, tmp_path):

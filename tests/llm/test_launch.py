@@ -88,14 +88,13 @@ def test_composed_times_match_whole_runs(system, shape, dtype, order, x):
 
 
 def test_measurements_are_kept_and_survive_damage(tmp_path, monkeypatch, system):
-    import pfm_sim.calibration
     import pfm_sim.probes
 
-    monkeypatch.setattr(pfm_sim.calibration, "cache_folder", lambda: tmp_path)
     device = load_device("tiny")
     matrix = lay_out(device, (64, 256), DType.float16, "solved", 1)
+    monkeypatch.setattr("pfm_spec.cache.cache_folder", lambda: tmp_path)
     first = Calibration(device).read(matrix, "stream")
-    [file] = tmp_path.rglob("*.json")
+    [file] = tmp_path.glob("measurements/*")
     file.write_text("[0.5, ")
     assert Calibration(device).read(matrix, "stream") == first
     monkeypatch.delattr(pfm_sim.probes, "read")

@@ -16,7 +16,7 @@ from pfm_sw.memory.plan_file import load_plan
 from pfm_sw.models import load_model
 
 HBM2E, TINY = PRESETS["hbm2e"], PRESETS["tiny"]
-# Saved by the first release. Every later one must still read it.
+# As one might be written by hand, with ranges and without figures.
 VERSION_1 = {
     "format": "pfm-plan",
     "version": 1,

@@ -14,7 +14,13 @@ from pfm_spec.commands import COLUMN_COMMANDS, TWO_CLOCK_COMMANDS, Command
 from pfm_spec.device_file import override
 from pfm_spec.errors import InputError
 from pfm_spec.presets import PRESETS
-from pfm_spec.timing_rules import ACTIVATES, CELL_READS, CELL_WRITES, PRECHARGES, Scope, timing_rules
+from pfm_spec.timing_rules import (
+    ACTIVATES,
+    ON_CELLS,
+    PRECHARGES,
+    Scope,
+    timing_rules,
+)
 
 MODAL = override(PRESETS["hbm2e"], {"unit": {"mode_switch_ns": 25.0}})
 
@@ -168,7 +174,7 @@ def test_random_sequences_against_exhaustive_search(seed):
             banks |= chance.randrange(256) & chance.randrange(256)
         banks = 255 if command.name.endswith("ab") else banks
         needs_closed = command in ACTIVATES or command.name.startswith("REF")
-        if (needs_closed and banks & opened) or (command in CELL_READS | CELL_WRITES and banks & ~opened):
+        if (needs_closed and banks & opened) or (command in ON_CELLS and banks & ~opened):
             continue
         now = history[-1][0] if history else 0
         clock = max(earliest_by_search(device, history, command, banks), now)

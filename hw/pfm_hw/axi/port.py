@@ -13,7 +13,7 @@ from pfm_hw.pim_queue import carried_by
 from pfm_spec import pins
 from pfm_spec.commands import Command
 from pfm_spec.device import Device
-from pfm_spec.pim import OP_BITS, RUN, Op
+from pfm_spec.pim import INSTRUCTION_OFFSET, OP_BITS, RUN, Op
 from pfm_spec.request import Status
 
 _NO_SUCH_OP = ones(OP_BITS)  # the controller refuses it, and so answers a malformed burst in its turn
@@ -75,7 +75,7 @@ class AxiPort(Block):
                     port.request_enables.eq(
                         Mux(
                             user.op.any(),
-                            Cat(user.run, Const(0, 64 - RUN.size), user.instruction),
+                            Cat(user.run, Const(0, INSTRUCTION_OFFSET - RUN.size), user.instruction),
                             strobes if is_write else 0,
                         )
                     ),

@@ -1,13 +1,12 @@
 """The Liberty format: a tree of groups and attributes."""
 
-import gzip
 import re
-import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from pfm_spec.errors import InputError
+from pfm_spec.user_files import read_text
 
 MAX_BYTES = 1 << 30  # of one file, unpacked
 MAX_NESTING = 32
@@ -60,15 +59,7 @@ class Group:
 
 
 def read_libraries(path: Path) -> list[Group]:
-    try:
-        with (gzip.open if path.suffix.lower() == ".gz" else open)(
-            path, "rt", encoding="utf-8-sig", errors="replace"
-        ) as file:
-            text = file.read(MAX_BYTES + 1)
-    except (OSError, EOFError, zlib.error) as error:
-        raise InputError(f"{path}: {getattr(error, 'strerror', None) or error}") from None
-    if len(text) > MAX_BYTES:
-        raise InputError(f"{path}: larger than the limit of {MAX_BYTES >> 30} GiB")
+    text = read_text(path, MAX_BYTES, errors="replace")
     libraries = parse(text, str(path)).of_kind("library")
     if not libraries:
         raise InputError(f"{path}: not a Liberty file: it has no library group")

@@ -45,7 +45,7 @@ def command(
 ) -> None:
     """Compare systems on a whole model: throughput, latency, energy and memory."""
     from pfm_sim.llm import read_requests, simulate, write_timeline
-    from pfm_sim.output import check_writable
+    from pfm_spec.output import check_writable
 
     check_writable(timeline, report)
     if more_routing and not routing:

@@ -2,6 +2,7 @@
 
 import json
 import pkgutil
+import signal
 import sys
 from importlib import import_module
 from typing import Any
@@ -44,9 +45,15 @@ def json_of(name: str, arguments: list[str]) -> Any:
     return json.loads(printed[0])
 
 
-def main() -> None:
+def run_app(commands: typer.Typer, name: str) -> None:
+    # A job that is told to stop, as by a batch system, still removes its unfinished files.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
-        typer.main.get_command(app)(prog_name="pfm")
+        typer.main.get_command(commands)(prog_name=name)
     except (InputError, CheckError, OSError, MemoryError) as error:
-        print(f"pfm: error: {str(error) or 'this computer ran out of memory'}", file=sys.stderr)
+        print(f"{name}: error: {str(error) or 'this computer ran out of memory'}", file=sys.stderr)
         sys.exit(1 if isinstance(error, CheckError) else 2)
+
+
+def main() -> None:
+    run_app(app, "pfm")

@@ -47,9 +47,9 @@ def command(
     as_json: JsonOption = False,
 ) -> None:
     """Solve the mappings of a tensor or of a whole model."""
-    from pfm_sim.output import whole_file
     from pfm_spec.device_file import load_device
     from pfm_spec.dtypes import DType
+    from pfm_spec.output import whole_file
     from pfm_sw.memory.panels import is_transposed
     from pfm_sw.memory.plan import TensorClass, classes_of, make_plan
     from pfm_sw.memory.plan_views import explain_address, pareto_front

@@ -25,7 +25,7 @@ def command(
     """Repeat the paper's evaluation, and show its figures beside ours."""
     from pfm_sim.llm.plots import plot
     from pfm_sim.llm.reproduce import reproduce
-    from pfm_sim.output import check_writable, whole_file
+    from pfm_spec.output import check_writable, whole_file
 
     if picture.suffix.lower() not in (".png", ".svg", ".pdf"):
         raise InputError(f"{picture}: the plots' file must end in .png, .svg or .pdf")

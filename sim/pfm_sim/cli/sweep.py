@@ -25,9 +25,10 @@ def command(
     as_json: JsonOption = False,
 ) -> None:
     """Run a command at every point of a grid, and keep the results in a CSV file."""
-    from pfm_sim.output import check_writable, format_cell
+    from pfm_sim.formats import format_cell
     from pfm_sim.progress import progress_bar
     from pfm_sim.sweep import load_sweep, run_sweep
+    from pfm_spec.output import check_writable
 
     check_writable(report)
     sweep = load_sweep(file)

@@ -10,9 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pfm_spec.errors import InputError
-from pfm_spec.user_files import read_text
+from pfm_spec.user_files import read_json, read_text
 from pfm_sw.models import Experts
-from pfm_sw.models.config import read_json
 
 Integers = NDArray[np.int64]
 

@@ -11,10 +11,11 @@ import jinja2
 import numpy as np
 from numpy.typing import NDArray
 
-from pfm_sim.output import format_cell, whole_file
+from pfm_sim.formats import format_cell
 from pfm_sim.report import charts
 from pfm_sim.report.charts import Chart
 from pfm_spec.device import CLOCKS_PER_CYCLE
+from pfm_spec.output import whole_file
 
 if TYPE_CHECKING:
     from pfm_sim.llm.results import LlmResult

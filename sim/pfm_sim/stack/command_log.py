@@ -6,12 +6,12 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from pfm_sim.output import whole_file
 from pfm_sim.stack.checker import ACTIVATES, ALL_BANKS, ON_CELLS, ONE_BANK
 from pfm_sim.stack.machine import lowest_bit, words_at
 from pfm_sim.stack.state import MAX_PCS, State
 from pfm_spec.commands import Command
 from pfm_spec.jit import compiled, inner
+from pfm_spec.output import whole_file
 
 HEADER = "clock,command,channel,pseudo_channel,rank,bank_group,bank,row,column,bank_mask,tokens"
 _FIELDS = 7

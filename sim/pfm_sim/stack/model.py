@@ -16,7 +16,7 @@ from pfm_sim.stack.violation import Violation, binding_counts
 from pfm_spec.commands import Command
 from pfm_spec.device import CLOCKS_PER_CYCLE, LINE_BYTES, Device
 from pfm_spec.errors import InputError
-from pfm_spec.timing_rules import CELL_READS, CELL_WRITES, REFRESH_SLACK, REFRESHES
+from pfm_spec.timing_rules import ON_CELLS, REFRESH_SLACK, REFRESHES
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class Tally:
     @property
     def bank_accesses(self) -> NDArray[np.int64]:
         """Bursts read from or written to the cells, by pseudo-channel and bank."""
-        return self.in_banks(CELL_READS | CELL_WRITES)
+        return self.in_banks(ON_CELLS)
 
     def in_banks(self, commands: frozenset[Command]) -> NDArray[np.int64]:
         return np.asarray(self.bank_commands[list(commands)].sum(axis=0))

@@ -9,15 +9,13 @@ from functools import cache
 from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import ValidationError
-
 from pfm_sim.cli.main import subcommand
 from pfm_spec.cache import digest, source_digest
 from pfm_spec.device import Device, Frozen
 from pfm_spec.device_file import load_device, override
 from pfm_spec.errors import InputError
 from pfm_spec.presets import DEFAULT_PRESET
-from pfm_spec.user_files import explain, read_toml
+from pfm_spec.user_files import naming, read_toml
 
 MAX_POINTS = 100_000
 COMMANDS = ("run", "trace", "attention", "map", "predict", "llm", "synth")
@@ -50,16 +48,12 @@ class Point:
 def load_sweep(path: str | Path) -> Sweep:
     path = Path(path)
     contents = read_toml(path)
-    try:
+    with naming(path):
         for table in ("options", "grid"):
             if isinstance(contents.get(table), dict):
                 contents[table] = _flatten(contents[table], as_lists=table == "grid")
         sweep = Sweep.model_validate(contents | {"folder": str(path.parent.resolve())})
         _parameters(sweep)
-    except (ValidationError, InputError) as error:
-        raise InputError(
-            f"{path}: {explain(error) if isinstance(error, ValidationError) else error}"
-        ) from None
     return sweep
 
 

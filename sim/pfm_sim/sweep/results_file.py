@@ -6,8 +6,8 @@ import json
 from pathlib import Path
 from typing import Any
 
-from pfm_sim.output import whole_file
 from pfm_spec.errors import InputError
+from pfm_spec.output import whole_file
 from pfm_spec.user_files import read_text
 
 VERSION = 1

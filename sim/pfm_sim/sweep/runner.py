@@ -11,12 +11,12 @@ from typing import TYPE_CHECKING, Any
 
 from filelock import FileLock, Timeout
 
-from pfm_sim.output import check_writable
 from pfm_sim.sweep.grid import Point, Sweep, load_sweep, points_of
 from pfm_sim.sweep.results_file import ResultsFile, Row
 from pfm_sim.sweep.worker import run_point
 from pfm_spec.cache import cache_folder, digest
 from pfm_spec.errors import CheckError, InputError
+from pfm_spec.output import check_writable
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -1,9 +1,7 @@
 """A trace file as a stream of requests, in constant memory."""
 
 import codecs
-import gzip
 import re
-import zlib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -16,6 +14,7 @@ from pfm_spec.device import BURST_BYTES, BURSTS_PER_LINE, CLOCKS_PER_CYCLE, LINE
 from pfm_spec.errors import InputError
 from pfm_spec.jit import compiled
 from pfm_spec.mapping import default_mapping
+from pfm_spec.user_files import naming, unzipped
 from pfm_sw.bus import Requests
 from pfm_sw.kernels.transfer import line_requests
 
@@ -75,11 +74,8 @@ class TraceReader:
         firsts, enables = _coalesce(accesses, self.access_bytes)
         chosen = accesses[firsts]
         requests = line_requests(self.geometry, chosen["address"] & -LINE_BYTES, chosen["write"])
-        requests["enables"], requests["not_before"], requests["line"] = (
-            enables,
-            chosen["time"],
-            chosen["write"],
-        )
+        requests["enables"], requests["not_before"] = enables, chosen["time"]
+        requests["line"] = chosen["write"]  # of replay_trace's two lines of data
         return requests, int(firsts[-1])
 
     def _address_of(self, bursts: NDArray[np.int64]) -> NDArray[np.int64]:
@@ -111,24 +107,19 @@ class TraceReader:
                 yield accesses[:count]
 
     def _whole_lines(self, scanner: Any) -> Iterator[bytes]:
-        try:
-            with self.path.open("rb") as raw:
-                file = gzip.GzipFile(fileobj=raw) if raw.peek(2).startswith(b"\x1f\x8b") else raw
-                rest = file.read(len(codecs.BOM_UTF8)).removeprefix(codecs.BOM_UTF8)
-                while chunk := file.read(CHUNK_BYTES):
-                    text = rest + chunk
-                    if b"\0" in chunk:
-                        raise InputError(f"{self.path}: not UTF-8 text; save it as UTF-8")
-                    cut = max(text.rfind(b"\n"), text.rfind(b"\r", 0, -1)) + 1
-                    self.bytes_read, rest = raw.tell(), text[cut:]
-                    yield text[:cut]
-                    if len(rest) > MAX_LINE_BYTES:
-                        raise InputError(
-                            f"{self.path}: line {scanner['lines'] + 1}: longer than {MAX_LINE_BYTES} bytes"
-                        )
-                yield rest
-        except (OSError, EOFError, zlib.error) as error:
-            raise InputError(f"{self.path}: {getattr(error, 'strerror', None) or error}") from None
+        with naming(self.path), self.path.open("rb") as raw:
+            file = unzipped(raw)
+            rest = file.read(len(codecs.BOM_UTF8)).removeprefix(codecs.BOM_UTF8)
+            while chunk := file.read(CHUNK_BYTES):
+                text = rest + chunk
+                if b"\0" in chunk:
+                    raise UnicodeError
+                cut = max(text.rfind(b"\n"), text.rfind(b"\r", 0, -1)) + 1
+                self.bytes_read, rest = raw.tell(), text[cut:]
+                yield text[:cut]
+                if len(rest) > MAX_LINE_BYTES:
+                    raise InputError(f"line {scanner['lines'] + 1}: longer than {MAX_LINE_BYTES} bytes")
+            yield rest
 
 
 @compiled()

@@ -3,11 +3,10 @@
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import Field, ValidationError
+from pydantic import Field
 
 from pfm_spec.device import Frozen
-from pfm_spec.errors import InputError
-from pfm_spec.user_files import explain, read_toml
+from pfm_spec.user_files import file_instead_of, naming, read_toml
 
 ACTIVATION_BYTES = 2
 
@@ -23,9 +22,8 @@ class Npu(Frozen):
     tflops: Annotated[float, Field(ge=0.001, le=1e6)] = 312.0
     compute_efficiency: Share = 0.752
     memory_efficiency: Share = 0.777
-    knee: Annotated[float, Field(ge=1, le=16)] = (
-        1.95  # 1: compute and memory times add; 16: the longer counts
-    )
+    # At 1, compute and memory times add; at 16, only the longer counts.
+    knee: Annotated[float, Field(ge=1, le=16)] = 1.95
     launch_us: Microseconds = 5.39
     attention_efficiency: Share = 0.724
     attention_launch_us: Microseconds = 18.6
@@ -55,11 +53,7 @@ def load_npu(source: NpuLike = "a100") -> Npu:
         return source
     if str(source).lower() == Npu().name:
         return Npu()
-    path = Path(source)
-    if not path.suffix and not path.exists():
-        raise InputError(f"unknown NPU {str(source)!r}: give a100 or a TOML file")
+    path = file_instead_of([Npu().name], "NPU", source)
     changes = read_toml(path)
-    try:
+    with naming(path):
         return Npu.model_validate({"name": path.stem} | changes)
-    except ValidationError as error:
-        raise InputError(f"{path}: {explain(error)}") from None

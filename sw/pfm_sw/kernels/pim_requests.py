@@ -37,7 +37,7 @@ class Cells:
             location[part] = panel.mapping.locate(panel.addresses)
         geometry = placement.panels[0].mapping.geometry
         layout, location = geometry.location, location.ravel()
-        bank = location >> layout.offsets["bank"] & geometry.banks - 1
+        bank = geometry.bank_of(location)
         pc, row, column = (layout.get(location, name) for name in ("pc", "row", "column"))
         return cls(address.ravel(), map_id.ravel(), pc, bank, row, column)
 

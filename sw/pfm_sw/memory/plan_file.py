@@ -3,17 +3,16 @@
 from pathlib import Path
 from typing import Annotated
 
-from pydantic import BaseModel, Field, PositiveInt, ValidationError
+from pydantic import BaseModel, Field, PositiveInt
 
 from pfm_spec.bits import log2
 from pfm_spec.device import Device, Geometry, PowerOfTwo
 from pfm_spec.dtypes import DType
 from pfm_spec.errors import InputError
 from pfm_spec.mapping import Mapping
-from pfm_spec.user_files import explain
+from pfm_spec.user_files import naming, read_json
 from pfm_sw.memory.panels import Cut, check_ranks, widest_bits
 from pfm_sw.memory.plan import FORMAT, VERSION, Plan, TensorClass
-from pfm_sw.models.config import read_json
 from pfm_sw.solver.mapping_file import from_fields
 from pfm_sw.solver.problem import Usage
 
@@ -44,7 +43,7 @@ def load_plan(source: Plan | Path | str, device: Device) -> Plan:
         _check_geometry(source.device.name, source.device.geometry, device)
         return source
     contents = read_json(Path(source))
-    try:
+    with naming(source):
         if not isinstance(contents, dict) or contents.get("format") != FORMAT:
             raise InputError("not a plan file: make one with pfm map --save")
         if contents.get("version") != VERSION:
@@ -55,10 +54,6 @@ def load_plan(source: Plan | Path | str, device: Device) -> Plan:
         _check_geometry(file.device, file.geometry, device)
         entries = [from_fields(fields, device.geometry) for fields in file.entries]
         return Plan(device, dict(_tensor(each, entries, device.geometry) for each in file.tensors))
-    except ValidationError as error:
-        raise InputError(f"{source}: {explain(error)}") from None
-    except InputError as error:
-        raise InputError(f"{source}: {error}") from None
 
 
 def _check_geometry(name: str, geometry: Geometry, device: Device) -> None:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from pfm_spec.errors import InputError
-from pfm_spec.user_files import read_text
+from pfm_spec.user_files import naming, read_json
 from pfm_sw.models.families import FAMILIES, Family
 from pfm_sw.models.keys import MAX_COUNT, SPELLINGS, Keys
 from pfm_sw.models.model import Attention, Experts, Latent, Layer, Model
@@ -39,18 +39,8 @@ def load_model(source: ModelLike) -> Model:
     if path.is_dir():
         path /= "config.json"
     config = read_json(path)
-    try:
+    with naming(path):
         return from_config(config, path.absolute().parent.name if path.stem == "config" else path.stem)
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from None
-
-
-def read_json(path: Path) -> Any:
-    text = read_text(path)
-    try:
-        return json.loads(text)
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"{path}: not valid JSON: {error}") from None
 
 
 def _plain(name: str) -> str:

@@ -10,7 +10,7 @@ from typing import Any
 from pfm_spec.device import LINE_BITS, Geometry
 from pfm_spec.errors import InputError
 from pfm_spec.mapping import Mapping
-from pfm_spec.user_files import read_toml
+from pfm_spec.user_files import naming, read_toml
 from pfm_sw.solver.span import Span
 
 VERSION = 1
@@ -86,9 +86,7 @@ def _complete_rows(terms: dict[str, list[list[int]]], geometry: Geometry) -> Non
 
 def read_mapping(path: Path, geometry: Geometry) -> Mapping:
     fields = read_toml(path)
-    try:
+    with naming(path):
         if fields.pop("version", VERSION) != VERSION:
             raise InputError(f"this release reads mapping files of version {VERSION} only")
         return from_fields(fields, geometry)
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from None

@@ -1,22 +1,20 @@
 """Mappings by name, solved once and then kept in the process and on disk."""
 
-import os
-import tempfile
-from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
-from pfm_spec.cache import cache_folder, digest, source_digest
+from pfm_spec.cache import remembered, source_digest
 from pfm_spec.device import Geometry
 from pfm_spec.errors import InputError
 from pfm_spec.mapping import Mapping, default_mapping
+from pfm_spec.user_files import file_instead_of
 from pfm_sw.solver import baselines, objective, paper
 from pfm_sw.solver.layout import from_roles
 from pfm_sw.solver.mapping_file import read_mapping
 from pfm_sw.solver.problem import Problem
 
 NAMES = ("solved", "paper", "facil", "ianus", "npu")
-_SOURCES = ("pfm_spec", "pfm_sw.solver", "pfm_sw.kernels.register_plan")
+SOURCES = ("pfm_spec", "pfm_sw.solver", "pfm_sw.kernels")  # that a cached mapping depends on
 MappingLike = str | Path | Mapping
 
 
@@ -28,10 +26,7 @@ def parse_choice(choice: MappingLike, geometry: Geometry) -> str | Mapping:
         return choice
     if isinstance(choice, str) and choice.strip().lower() in NAMES:
         return choice.strip().lower()
-    path = Path(str(choice))
-    if not path.suffix and not path.is_file():
-        raise InputError(f"unknown mapping {str(choice)!r}: give a TOML file or one of {', '.join(NAMES)}")
-    return read_mapping(path, geometry)
+    return read_mapping(file_instead_of(NAMES, "mapping", str(choice)), geometry)
 
 
 def solve_afresh(problem: Problem, name: str = "solved") -> Mapping:
@@ -48,15 +43,6 @@ def solve_afresh(problem: Problem, name: str = "solved") -> Mapping:
 @cache
 def solve(problem: Problem, name: str = "solved") -> Mapping:
     """The mapping that one of ``NAMES`` stands for."""
-    key = digest([source_digest(*_SOURCES), repr(problem), name])
-    path = cache_folder() / "mappings" / key
-    with suppress(OSError, ValueError):
-        return Mapping(problem.device.geometry, tuple(map(int, path.read_text().split())))
-    mapping = solve_afresh(problem, name)
-    with suppress(OSError):  # a cache that cannot be written only costs time
-        path.parent.mkdir(parents=True, exist_ok=True)
-        handle, partial = tempfile.mkstemp(dir=path.parent)
-        with os.fdopen(handle, "w") as file:
-            file.write(" ".join(map(str, mapping.images)))
-        Path(partial).replace(path)
-    return mapping
+    inputs = source_digest(*SOURCES), repr(problem), name
+    images = remembered("mappings", inputs, lambda: solve_afresh(problem, name).images)
+    return Mapping(problem.device.geometry, tuple(images))

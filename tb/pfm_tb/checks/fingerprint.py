@@ -2,8 +2,7 @@
 
 import hashlib
 
-from pfm_spec.timing_rules import ACTIVATES
-from pfm_tb.checks.job import ON_CELLS
+from pfm_spec.timing_rules import ACTIVATES, ON_CELLS
 from pfm_tb.checks.transactions import DramCommand, Listener, Request, Response
 
 

@@ -6,12 +6,10 @@ from operator import xor
 
 from pfm_spec.commands import Command
 from pfm_spec.device import BURST_BYTES, BURSTS_PER_LINE, LINE_BITS, LINE_BYTES, Device
-from pfm_spec.pim import COMMAND_OF, INSTRUCTION, RUN, Op
+from pfm_spec.pim import COMMAND_OF, INSTRUCTION, INSTRUCTION_OFFSET, RUN, Op
 from pfm_spec.request import Status
-from pfm_spec.timing_rules import CELL_READS, CELL_WRITES
+from pfm_spec.timing_rules import ON_CELLS
 from pfm_tb.checks.transactions import DramCommand, Request
-
-ON_CELLS = CELL_READS | CELL_WRITES
 
 
 def set_bits(mask: int) -> list[int]:
@@ -56,7 +54,10 @@ def decode(device: Device, request: Request, images: tuple[int, ...] | None) -> 
     room = geometry.columns - column if command in ON_CELLS else BURSTS_PER_LINE
     if run["last_step"] >= room or run["banks"] >> geometry.banks:
         return Job(Status.BAD_OPERATION)
-    banks, instruction = run["banks"] or 1 << bank, (request.enables >> 64) % (1 << INSTRUCTION.size)
+    banks, instruction = (
+        run["banks"] or 1 << bank,
+        (request.enables >> INSTRUCTION_OFFSET) % (1 << INSTRUCTION.size),
+    )
     steps = (
         DramCommand(at["pc"], command, banks, (column + i) % geometry.columns, request.op, instruction, i)
         for i in range(run["last_step"] + 1)

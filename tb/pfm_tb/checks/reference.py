@@ -11,8 +11,8 @@ from pfm_spec.device import BURST_BYTES, CLOCKS_PER_CYCLE, Device
 from pfm_spec.device_file import override
 from pfm_spec.errors import CheckError
 from pfm_spec.request import Status
-from pfm_spec.timing_rules import BUS_READS, BUS_WRITES, read_latency
-from pfm_tb.checks.job import ON_CELLS, Job
+from pfm_spec.timing_rules import BUS_READS, BUS_WRITES, ON_CELLS, read_latency
+from pfm_tb.checks.job import Job
 from pfm_tb.checks.transactions import ALL_ENABLES, Request, Response
 
 _AN_AGE = 1 << 24  # cycles between commands: more than any rule of any device asks for

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from pfm_spec.commands import ROW_COMMANDS, Command
 from pfm_spec.device import Device
 from pfm_spec.errors import CheckError
-from pfm_spec.timing_rules import ACTIVATES, CELL_WRITES
-from pfm_tb.checks.job import ON_CELLS, Job, decode, set_bits
+from pfm_spec.timing_rules import ACTIVATES, CELL_WRITES, ON_CELLS
+from pfm_tb.checks.job import Job, decode, set_bits
 from pfm_tb.checks.reference import Reference
 from pfm_tb.checks.register_model import RegisterModel
 from pfm_tb.checks.transactions import DramCommand, Listener, Request, Response

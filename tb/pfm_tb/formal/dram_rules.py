@@ -16,8 +16,7 @@ from pfm_spec.commands import Command as C
 from pfm_spec.device import CLOCKS_PER_CYCLE, MAX_TOKENS, Device
 from pfm_spec.timing_rules import (
     ACTIVATES,
-    CELL_READS,
-    CELL_WRITES,
+    ON_CELLS,
     PRECHARGES,
     REFRESHES,
     Rule,
@@ -69,7 +68,7 @@ class DramRules:
 
         m.d.sync += is_open.eq(reaches(ACTIVATES) | is_open & ~reaches(PRECHARGES))
         implies(m, "only_closed_banks_open_or_refresh", reaches(ACTIVATES | REFRESHES), ~is_open)
-        implies(m, "columns_need_an_open_bank", reaches(CELL_READS | CELL_WRITES), is_open)
+        implies(m, "columns_need_an_open_bank", reaches(ON_CELLS), is_open)
 
     def _events(self, commands: frozenset[C], scope: Scope) -> list[Event]:
         """On each bus that can carry one of ``commands``, those that reach the watched bank or its group."""

@@ -7,7 +7,7 @@ from pfm_hw.bitwise import named, one_hot, when
 from pfm_hw.delays import cycles
 from pfm_hw.pseudo_channel import PseudoChannel
 from pfm_spec.commands import Command as C
-from pfm_spec.pim import RUN, Op
+from pfm_spec.pim import INSTRUCTION_OFFSET, RUN, Op
 from pfm_spec.timing_rules import read_latency
 from pfm_tb.formal.harness import Harness, any_constant, free
 
@@ -55,7 +55,7 @@ class Requests(Harness):
                 request.enables[RUN.offsets[name] :][:width].eq(free(m, name, width))
                 for name, width in run.items()
             ),
-            request.enables[64].eq(free(m, "tokens")),
+            request.enables[INSTRUCTION_OFFSET].eq(free(m, "tokens")),
         ]
 
     def _take_answers(self, m: Module) -> None:
