@@ -1,7 +1,7 @@
 """What dual view costs, and what deeper queues buy: ./dev python bench/area.py LIBERTY [VARIANT...]
 
-Areas and paths are estimates before place and route; the rest is counted in RTL cycles.
-Exits 1 if the default controller misses its area or its clock.
+A variant is default, fixed (no dual view) or a queue depth. Areas and paths are estimates before place and
+route; the rest is counted in RTL cycles. Exits 1 if the default controller misses its area or its clock.
 """
 
 import sys
@@ -58,6 +58,8 @@ def utilisations(device):
         yield from (f"{phase.utilization:.3f}" for phase in (run.npu, run.pim))
 
 
+if len(sys.argv) < 2 or not all(name in NAMED or name.isdecimal() for name in sys.argv[2:]):
+    sys.exit(__doc__)
 rows, missed = [], False
 for name in sys.argv[2:] or [*NAMED, "8", "16"]:
     device = override(load_device(), {"controller": variant(name)})

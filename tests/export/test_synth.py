@@ -26,6 +26,7 @@ def test_area_is_the_netlists_cells_and_the_srams_bits(pfm, liberty, tmp_path):
 
     code, out, _ = pfm("synth", *BLOCK, "--liberty", liberty, "--assume", "sram_access_ns=5")
     assert "from words.read_data[" in out and "misses the 1.25 ns clock" in out and "place and route" in out
+    assert float(re.search(r"Area: (\S+)", out)[1]) == pytest.approx(report["area_mm2"], rel=1e-3)
 
 
 def test_generic_counts(pfm):

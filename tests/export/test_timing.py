@@ -1,5 +1,7 @@
 """The timing analysis, on netlists whose delays can be added up by hand (see the library in conftest.py)."""
 
+from itertools import accumulate
+
 import pytest
 
 from pfm_hw.synth.assumptions import Assumptions
@@ -50,6 +52,8 @@ def test_a_path_crosses_modules_and_feels_all_their_loads(liberty):
         "capture",
         ["DFF", "INV", "NOR"],
     )
+    assert [stage.arrival_ns for stage in path.stages] == pytest.approx(list(accumulate(stages)))
+    assert [stage.load_ff for stage in path.stages] == [4, 2, 2]
     assert worst(liberty, modules, wire_ff_per_pin=1.0).ns == pytest.approx(path.ns + 0.004 + 0.0006)
 
 

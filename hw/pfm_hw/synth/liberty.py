@@ -61,7 +61,7 @@ class CellLibrary:
         self.names: list[str] = []
         merged, origins = Group("library", "merged"), dict[str, Path]()
         buffers: list[tuple[float, str]] = []
-        for path in _files(paths):
+        for path in {file.resolve(): file for file in _files(paths)}.values():
             for library in read_libraries(path):
                 self.names.append(library.name)
                 if not merged.values:
@@ -94,7 +94,7 @@ class CellLibrary:
 
 
 def _files(paths: Sequence[Path]) -> Iterator[Path]:
-    for path in dict.fromkeys(paths):
+    for path in paths:
         if not path.is_dir():
             yield path
         elif found := sorted(

@@ -96,4 +96,5 @@ class Design:
                 mapped = Mapped(module, (work / "netlist.v").read_text())
             (folder / _MAPPED).write_bytes(gzip.compress(json.dumps(mapped).encode(), compresslevel=1))
 
-        return cached("synthesis", [version("pyosys"), script, *files.values()], None, build) / _MAPPED
+        inputs = [_MAPPED, version("pyosys"), script, *files.values()]
+        return cached("synthesis", inputs, None, build) / _MAPPED

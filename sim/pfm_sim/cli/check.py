@@ -26,9 +26,9 @@ def command(
     if as_json:
         print_json(verdict.to_dict())
     elif verdict.legal:
-        print(f"All {verdict.commands} commands are legal, up to clock {verdict.last_clock}.")
+        print(f"All {verdict.commands} commands are legal on {device}, up to clock {verdict.last_clock}.")
         print_table("Commands", ["command", "count"], verdict.counts.items())
         if binding:
             print_table("Commands at the first legal clock", ["rule", "count"], verdict.binding.items())
-    if verdict.violation:
-        raise CheckError(f"{file}: line {verdict.violation.line}: {verdict.violation.message}")
+    if found := verdict.violation:
+        raise CheckError(f"{file}: line {found.line}: {found.message} (with --device {device})")

@@ -1,5 +1,7 @@
 """``pfm synth``: estimate the controller's area and clock."""
 
+import math
+from contextlib import nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -45,8 +47,6 @@ def command(
     as_json: JsonOption = False,
 ) -> None:
     """Estimate area and the critical path. Without a library, count generic gates."""
-    from contextlib import nullcontext
-
     from pfm_hw.synth.assumptions import Assumptions
     from pfm_hw.synth.estimate import synthesise
     from pfm_hw.synth.reports import NOTE, LibraryReport
@@ -78,11 +78,19 @@ def command(
     print(NOTE)
 
 
+def _area(mm2: float, report: "Report") -> str:
+    """To the place of the total's fourth digit, so that a small block does not show as zero."""
+    return f"{mm2:.{max(3 - math.floor(math.log10(report.totals['area_mm2'] or 1)), 0)}f}"
+
+
 def _print_blocks(report: "Report") -> None:
     rows = (
         [
             name,
-            *(f"{value:.5f}" if key.endswith("mm2") else f"{value:,.10g}" for key, value in figures.items()),
+            *(
+                _area(value, report) if key.endswith("mm2") else f"{value:,.10g}"
+                for key, value in figures.items()
+            ),
         ]
         for name, figures in {**report.blocks, "total": report.totals}.items()
     )
@@ -95,6 +103,6 @@ def _print_timing(report: "LibraryReport") -> None:
     print_table("The longest path into each block", ["from", "to", "cells", "ns"], paths)
     print_table("Assumed", ["name", "value"], report.assumptions.model_dump().items())
     critical = report.paths[0]
-    print(f"Area: {report.area_mm2:.4f} mm2")
+    print(f"Area: {_area(report.area_mm2, report)} mm2")
     print(f"Critical path: {critical.ns:.3f} ns, from {critical.start} to {critical.end}")
     print(f"That {'meets' if report.meets_clock else 'misses'} the {report.clock_period_ns:g} ns clock.")
