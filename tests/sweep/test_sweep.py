@@ -52,6 +52,35 @@ def test_a_grid_covers_options_arguments_and_device_keys(tmp_path):
 
 
 @pytest.mark.parametrize(
+    ("command", "key", "value", "file"),
+    [
+        ("llm", "model", "mine", "mine/config.json"),
+        ("llm", "requests", "day", "day"),
+        ("llm", "routing", "a.txt", "a.txt"),
+        ("predict", "npu", "big.toml", "big.toml"),
+        ("run", "mapping", "mine", "mine"),
+        ("synth", "liberty", "cells", "cells/a.lib"),
+    ],
+)
+def test_an_input_is_found_beside_the_sweep_and_its_edits_count(tmp_path, command, key, value, file):
+    path, points = sweep_file(tmp_path, f'command = "{command}"\n[options]\n{key} = "{value}"'), []
+    (tmp_path / file).parent.mkdir(exist_ok=True)
+    for text in ("one", "two"):
+        (tmp_path / file).write_text(text)
+        points += points_of(load_sweep(path))
+    assert str(tmp_path / value) in " ".join(points[0].arguments)
+    assert points[0].key != points[1].key
+
+
+def test_a_file_that_is_named_like_a_setting_does_not_replace_it(tmp_path):
+    for name in ("tile", "npu", "tiny"):
+        (tmp_path / name).touch()
+    text = 'command = "run"\n[options]\npattern = "tile"\nmapping = "npu"\ndevice = "tiny"'
+    [point] = points_of(load_sweep(sweep_file(tmp_path, text)))
+    assert (point.arguments, point.device.name) == (["run", "--pattern=tile", "--mapping=npu", "--"], "tiny")
+
+
+@pytest.mark.parametrize(
     ("text", "cause"),
     [
         ('command = "dance"', "unknown command"),
@@ -59,6 +88,7 @@ def test_a_grid_covers_options_arguments_and_device_keys(tmp_path):
         ('command = "run"\n[grid]\nshapes = ["8x8"]', "unknown key 'shapes'"),
         ('command = "run"\n[grid]\ntiming.tXX = [1]', "timing.txx"),
         ('command = "run"\n[grid]\nsave = ["a"]', "no place"),
+        ('command = "synth"\n[grid]\nnetlist = ["a"]', "no place"),
         ('command = "run"\n[grid]\nseed = []', "0 points"),
         ('command = "run"\n[options]\nseed = 1\n[grid]\nSEED = [1]', "twice"),
         (f'command = "run"\n[grid]\nseed = {[*range(999)]}\ntokens = {[*range(999)]}', "998,001 points"),

@@ -22,11 +22,11 @@ def _describe() -> None:
 
 
 # A module here that defines ``command`` is the subcommand of that name.
-for _found in pkgutil.iter_modules(cli.__path__):
-    if _found.name != "main":
-        _command = getattr(import_module(f"{cli.__name__}.{_found.name}"), "command", None)
-        if _command:
-            app.command(_found.name)(_command)
+_names = (found.name for found in pkgutil.iter_modules(cli.__path__) if found.name != "main")
+_modules = {name: import_module(f"{cli.__name__}.{name}") for name in _names}
+FUNCTIONS = {name: module.command for name, module in _modules.items() if hasattr(module, "command")}
+for _name, _function in FUNCTIONS.items():
+    app.command(_name)(_function)
 
 
 def subcommand(name: str) -> Any:

@@ -29,10 +29,11 @@ def command(
     from pfm_sim.progress import progress_bar
     from pfm_sim.sweep import load_sweep, run_sweep
     from pfm_spec.output import check_writable
+    from pfm_spec.presets import PRESETS
 
     check_writable(report)
     sweep = load_sweep(file)
-    if device and Path(device).suffix:
+    if device and device.lower() not in PRESETS:
         device = str(Path(device).resolve())
     in_file = {key.lower() for key in (*sweep.options, *sweep.grid)}
     given = {

@@ -7,21 +7,25 @@ import math
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, get_type_hints
 
-from pfm_sim.cli.main import subcommand
+from pfm_sim.cli.main import FUNCTIONS, subcommand
 from pfm_spec.cache import digest, source_digest
 from pfm_spec.device import Device, Frozen
 from pfm_spec.device_file import load_device, override
 from pfm_spec.errors import InputError
-from pfm_spec.presets import DEFAULT_PRESET
+from pfm_spec.presets import DEFAULT_PRESET, PRESETS
 from pfm_spec.user_files import naming, read_toml
+from pfm_sw.dispatch import Npu
+from pfm_sw.solver.solve import NAMES as MAPPINGS
 
 MAX_POINTS = 100_000
 COMMANDS = ("run", "trace", "attention", "map", "predict", "llm", "synth")
 _DEVICE_SECTIONS = tuple(name for name in Device.model_fields if name != "name")
 # Every point would write the same file.
-_OUTPUTS = ("json", "save", "commands", "waves", "report", "timeline", "picture")
+_OUTPUTS = ("json", "save", "commands", "waves", "report", "timeline", "picture", "netlist")
+# Options that take a built-in name or else a file. A model is a file first, as on the command line.
+_NAMES = {"device": PRESETS, "mapping": MAPPINGS, "npu": [Npu().name]}
 
 Scalar = str | int | float | bool
 Value = Scalar | list[Scalar]
@@ -94,20 +98,32 @@ def _parameters(sweep: Sweep) -> dict[str, Any]:
     return found
 
 
+def _contents(path: Path) -> str:
+    """Of a model's folder, only config.json is read. A file that is absent fails its own points."""
+    if (path / "config.json").is_file():
+        path /= "config.json"
+    hashes = []
+    for file in filter(Path.is_file, sorted(path.iterdir()) if path.is_dir() else [path]):
+        with file.open("rb") as opened:
+            hashes.append(hashlib.file_digest(opened, "sha256").digest())
+    return digest(hashes)
+
+
 def points_of(sweep: Sweep) -> list[Point]:
     parameters, source = _parameters(sweep), source_digest("pfm_spec", "pfm_hw", "pfm_sw", "pfm_sim")
+    types = get_type_hints(FUNCTIONS[sweep.command.lower()])
 
     @cache
-    def located(text: str) -> tuple[str, str]:
-        """A value that names a file, as a full path with a hash of what is in it."""
+    def located(parameter: Any, text: str) -> tuple[str, str]:
+        """A value that names a file or folder, as a full path with a hash of what is in it."""
         path = Path(sweep.folder, text)
-        if not (path.suffix or "/" in text or path.is_file()) or not path.exists():
-            return text, ""
-        hashes = []
-        for file in sorted(path.glob("*.json")) if path.is_dir() else [path]:
-            with file.open("rb") as opened:
-                hashes.append(hashlib.file_digest(opened, "sha256").digest())
-        return str(path), digest(hashes)
+        if parameter.name in _NAMES:
+            is_file = text.lower() not in _NAMES[parameter.name] and (path.suffix or path.exists())
+        elif parameter.name == "model":
+            is_file = path.exists() or path.suffix.lower() == ".json"
+        else:
+            is_file = types[parameter.name] in (Path, Path | None, list[Path] | None)
+        return (str(path), _contents(path)) if is_file else (text, "")
 
     def point(settings: dict[str, Value]) -> Point:
         options: list[str] = []
@@ -120,7 +136,7 @@ def points_of(sweep: Sweep) -> list[Point]:
                 changes.setdefault(section.lower(), {})[name] = value
                 continue
             for item in value if isinstance(value, list) else [value]:
-                text, contents = located(item) if isinstance(item, str) else (str(item), "")
+                text, contents = located(parameter, str(item))
                 identity.append(f"{parameter.name}={item} {contents}")
                 if parameter.name == "device":
                     base = text

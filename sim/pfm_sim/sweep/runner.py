@@ -7,19 +7,17 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from filelock import FileLock, Timeout
 
 from pfm_sim.sweep.grid import Point, Sweep, load_sweep, points_of
 from pfm_sim.sweep.results_file import ResultsFile, Row
 from pfm_sim.sweep.worker import run_point
+from pfm_sim.tabular import Tabular
 from pfm_spec.cache import cache_folder, digest
 from pfm_spec.errors import CheckError, InputError
 from pfm_spec.output import check_writable
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 CONNECT_SECONDS = 10
 _HEADLINE = re.compile(
@@ -29,7 +27,7 @@ _HEADLINE = re.compile(
 
 
 @dataclass(frozen=True)
-class SweepResult:
+class SweepResult(Tabular):
     sweep: Sweep
     path: Path
     rows: list[Row]  # in the grid's order
@@ -52,10 +50,8 @@ class SweepResult:
         counts = {"points": len(self.rows), "reused": self.reused, "failed": len(self.failed)}
         return {"results": str(self.path), **counts, "rows": self.rows}
 
-    def to_frame(self) -> "pd.DataFrame":
-        import pandas as pd
-
-        return pd.DataFrame(self.rows)
+    def records(self) -> list[dict[str, Any]]:
+        return self.rows
 
 
 def run_sweep(
