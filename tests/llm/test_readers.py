@@ -1,4 +1,5 @@
 import json
+import os
 
 import numpy as np
 import pytest
@@ -50,6 +51,8 @@ def test_one_trace_however_it_is_saved(tmp_path, text):
         (AZURE + "1,2,3\n#DIV/0!,2,3\n", "line 3: '#DIV/0!' is not a time"),
         (AZURE + "01/02/2024,2,3\n01/03/2024,2,3\n", "the day or the month"),
         (AZURE.replace(",", ";") + "5,5;2;3\n1.118;2;3\n", "ambiguous"),
+        (AZURE.replace(",", ";") + "118;2;3\n1.850;2;3\n", "line 3: '1.850' is ambiguous"),
+        (AZURE.replace(",", ";") + "118;2;3\n1,850;2;3\n", "line 3: '1,850' is ambiguous"),
         (AZURE + "1,2,99999999999\n", "line 2"),
         ('{"timestamp": 0, "input_length": 5, "output_length": 1}\n{"timestamp": 0}\n', "line 2"),
     ],
@@ -57,6 +60,17 @@ def test_one_trace_however_it_is_saved(tmp_path, text):
 def test_bad_requests_name_the_line(tmp_path, text, message):
     with pytest.raises(InputError, match=f"file.csv: .*{message}"):
         read_requests(saved(tmp_path, text))
+
+
+def test_milliseconds_after_a_point_are_not_thousands(tmp_path):
+    requests = read_requests(saved(tmp_path, AZURE + "0,2,3\n1.125,2,3\n2,2,3\n"))
+    assert requests.arrivals.tolist() == [0, 1.125, 2]
+
+
+def test_the_first_requests_of_a_file_of_any_size(tmp_path):
+    path = saved(tmp_path, AZURE + "1,2,3\n" * 100)
+    os.truncate(path, 1 << 31)
+    assert len(read_requests(str(path), limit=60)) == 60
 
 
 def test_published_traces(shared_data):

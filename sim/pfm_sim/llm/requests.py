@@ -1,24 +1,24 @@
 """Request files: Azure's CSV, BurstGPT's CSV and Mooncake's JSON Lines, told apart by their columns."""
 
 import csv
-import io
 import json
 import re
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from pfm_spec.errors import InputError
-from pfm_spec.user_files import read_text
+from pfm_spec.user_files import open_text
 
 MAX_FILE_BYTES = 512 << 20
 MAX_LENGTH = 1 << 24  # tokens in a prompt or an answer
+MAX_LINE = 4 << 20  # characters
 MAX_TITLE_LINES = 50
 
 # The prompt's and the answer's column, and the seconds in one unit of a numeric timestamp.
@@ -31,8 +31,14 @@ _EXPECTED = (
     "expected a timestamp with ContextTokens and GeneratedTokens (Azure), Request tokens and "
     "Response tokens (BurstGPT), or input_length and output_length (Mooncake)"
 )
-# Its line; its timestamp, prompt length and answer length as text; the timestamp's unit.
-_Row = tuple[int, str, str, str, float]
+
+
+class _Row(NamedTuple):
+    line: int
+    time: str
+    prompt: str
+    answer: str
+    unit: float  # of a numeric time, in seconds
 
 
 @dataclass(frozen=True)
@@ -56,18 +62,19 @@ class Requests:
         return Requests(self.arrivals[:count], self.inputs[:count], self.outputs[:count])
 
 
-def read_requests(path: Path, limit: int | None = None) -> Requests:
-    """The file's requests, or its first ``limit`` rows."""
-    text = read_text(path, MAX_FILE_BYTES)
-    try:
-        is_json = re.search(r"^\s*\{", text[:4096], re.MULTILINE)
-        rows = list(islice(_json_rows(text) if is_json else _csv_rows(text), limit))
-        lengths = np.array([(_length(row[0], row[2]), _length(row[0], row[3])) for row in rows], np.int64)
+def read_requests(path: str | Path, limit: int | None = None) -> Requests:
+    """The file's requests, or its first ``limit`` rows, for which the file may be of any size."""
+    with open_text(Path(path)) as file:
+        if limit is None and Path(path).stat().st_size > MAX_FILE_BYTES:
+            raise InputError(f"larger than the limit of {MAX_FILE_BYTES >> 20} MiB: read a part with --limit")
+        lines = iter(lambda: file.readline(MAX_LINE), "")
+        head = list(islice(lines, MAX_TITLE_LINES))
+        is_json = any(line.lstrip().startswith("{") for line in head)
+        rows = list(islice((_json_rows if is_json else _csv_rows)(chain(head, lines)), limit))
+        lengths = np.array([(_length(row.line, row.prompt), _length(row.line, row.answer)) for row in rows])
         if not rows or not (served := lengths.all(axis=1)).any():
             raise InputError("no request has both a prompt and an answer")
         times = _seconds(rows)[served]
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from None
     order = np.argsort(times, kind="stable")
     inputs, outputs = lengths[served][order].T
     return Requests(times[order] - times.min(), inputs, outputs, int((~served).sum()))
@@ -84,8 +91,8 @@ def _columns(names: list[str]) -> tuple[list[int], float] | None:
     return None
 
 
-def _json_rows(text: str) -> Iterator[_Row]:
-    for number, line in enumerate(io.StringIO(text), 1):
+def _json_rows(lines: Iterator[str]) -> Iterator[_Row]:
+    for number, line in enumerate(lines, 1):
         if not line.strip() or line.lstrip().startswith("#"):
             continue
         try:
@@ -96,11 +103,10 @@ def _json_rows(text: str) -> Iterator[_Row]:
             raise InputError(f"line {number}: {_EXPECTED}")
         values = list(record.values())
         time, prompt, answer = (str(values[index]).strip() for index in found[0])
-        yield number, time, prompt, answer, found[1]
+        yield _Row(number, time, prompt, answer, found[1])
 
 
-def _csv_rows(text: str) -> Iterator[_Row]:
-    lines = io.StringIO(text)
+def _csv_rows(lines: Iterator[str]) -> Iterator[_Row]:
     try:
         for header_line, header in enumerate(islice(lines, MAX_TITLE_LINES), 1):
             for separator in ",;\t|":
@@ -124,7 +130,7 @@ def _records(
         if len(cells) <= max(columns) or "".join(cells[len(names) :]).strip():
             raise InputError(f"line {number}: {len(cells)} cells, where the header has {len(names)}")
         time, prompt, answer = (cells[index].strip() for index in columns)
-        yield number, time, prompt, answer, unit
+        yield _Row(number, time, prompt, answer, unit)
 
 
 def _length(line: int, text: str) -> int:
@@ -141,13 +147,13 @@ def _length(line: int, text: str) -> int:
 def _seconds(rows: list[_Row]) -> NDArray[np.float64]:
     import pandas as pd
 
-    stamps = pd.Series([row[1] for row in rows])
-    if len(commas := stamps[stamps.str.fullmatch("[0-9.]+,[0-9]+")]):
-        if stamps.str.contains(".", regex=False).any() or commas.str.fullmatch("[0-9]{1,3},[0-9]{3}").all():
-            line, text = rows[commas.index[0]][:2]
-            raise InputError(f"line {line}: {text!r:.40} is ambiguous: write times without thousands marks")
+    stamps = pd.Series([row.time for row in rows])
+    if (doubtful := _perhaps_thousands(stamps)).any():
+        line, text = rows[doubtful.idxmax()][:2]
+        raise InputError(f"line {line}: {text!r:.40} is ambiguous: write times without thousands marks")
+    if stamps.str.fullmatch("[0-9]+,[0-9]+").any():
         stamps = stamps.str.replace(",", ".")
-    times = pd.to_numeric(stamps, errors="coerce").to_numpy(np.float64) * [row[4] for row in rows]
+    times = pd.to_numeric(stamps, errors="coerce").to_numpy(np.float64) * [row.unit for row in rows]
     if np.isnan(times[0]):
         times = _dates(stamps)
     if len(bad := np.flatnonzero(~(abs(times) < 1e11))):
@@ -156,6 +162,20 @@ def _seconds(rows: list[_Row]) -> NDArray[np.float64]:
             f"line {line}: {text!r:.40} is not a time: use seconds or 2024-01-31 12:00:00 throughout"
         )
     return np.asarray(times)
+
+
+def _perhaps_thousands(stamps: Any) -> Any:
+    """The times whose comma or point could be a thousands mark as well as a decimal one."""
+    commas, points = stamps.str.fullmatch("[0-9.]+,[0-9]+"), stamps.str.contains(".", regex=False)
+    grouped = stamps.str.fullmatch("[0-9]{1,3}[.,][0-9]{3}")
+    if commas.any():
+        return commas & (points.any() or grouped[commas].all())
+    if not (grouped.any() and (grouped | stamps.str.fullmatch("[0-9]{1,3}")).all()):
+        return commas
+    # A point is a decimal one, unless only the other reading puts the rows in order.
+    readings = stamps, stamps.str.replace(".", "", regex=False)
+    as_decimals, as_thousands = (each.astype(float).is_monotonic_increasing for each in readings)
+    return grouped & (as_thousands and not as_decimals)
 
 
 def _dates(stamps: Any) -> NDArray[np.float64]:
