@@ -14,11 +14,8 @@ def random_mapping(rng, problem):
     geometry, page = problem.device.geometry, range(problem.page_bits)
     kind = rng.choice(["searched", "near", "any"])
     if kind == "searched":
-        program, noise, size = (
-            objective.program(problem),
-            defaultdict(rng.random),
-            rng.choice([0.01, 0.04, 0.2]),
-        )
+        program = objective.program(problem)
+        noise, size = defaultdict(rng.random), rng.choice([0.01, 0.04, 0.2])
         noisy = replace(program, terms=program.terms[:-1], bit_cost=lambda *key: size * noise[key])
         return from_roles(geometry, noisy.solve()[0])
     images = list(solve(problem, "solved" if kind == "near" else "ianus").images)

@@ -45,14 +45,6 @@ def tiny():
 
 @pytest.fixture(scope="session")
 def random_mapping():
-    """Any invertible mixing of the lowest ``bits`` bits of a line's address; by default, of all."""
-    from pfm_spec.mapping import Mapping
+    from pfm_tb.scenarios.traffic import random_mapping
 
-    def draw(geometry, rng, bits=None):
-        bits = bits or geometry.location.size
-        images = [1 << int(bit) for bit in (*rng.permutation(bits), *range(bits, geometry.location.size))]
-        for target, source in rng.integers(0, bits, (3 * bits, 2)):
-            images[target] ^= images[source] if target != source else 0
-        return Mapping(geometry, tuple(images))
-
-    return draw
+    return random_mapping

@@ -3,46 +3,41 @@
 import operator
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
 from pfm_sim.kv_cache import PagedCache
+from pfm_sim.operations import Result
 from pfm_spec.commands import Command
 from pfm_spec.device import BURST_BYTES
-from pfm_spec.dtypes import DType
 from pfm_spec.errors import InputError
 from pfm_spec.pim import Op
-from pfm_sw.kernels.elements import convert, is_integer, line_elements, pad_columns
+from pfm_sw.dispatch.policies import check_device
+from pfm_sw.kernels.elements import Array, convert, line_elements, operand_type, pad_columns
 from pfm_sw.kernels.product import Job, Product
 
-if TYPE_CHECKING:
-    from pfm_sim.phase import Phase
-
-Array = NDArray[Any]
 # Assumed, for one stack's share of an A100-class NPU: a fifth of its exponential units, and a hand-over.
 SOFTMAX_SCORES_PER_SECOND = 4.8e11
 SOFTMAX_LATENCY = 1e-6
 
 
 @dataclass(frozen=True)
-class Attention:
-    output: Array  # float32: [sequences, heads, head_dim]
-    device: str
-    phases: tuple["Phase", ...]  # in PIM, scores and then score x V; on the NPU side, a read a sequence
+class Attention(Result):
+    """The output is float32: ``[sequences, heads, head_dim]``.
+
+    In PIM the phases are the scores and then score x V; on the NPU side, a read for each sequence.
+    """
+
     softmax_seconds: float  # analytical; on the NPU side it is taken to hide under the reads
 
     @property
     def seconds(self) -> float:
-        return sum(phase.seconds for phase in self.phases) + self.softmax_seconds
+        return super().seconds + self.softmax_seconds
 
     def to_dict(self) -> dict[str, Any]:
-        result = {
-            "device": self.device,
-            "seconds": self.seconds,
-            "phases": [p.to_dict() for p in self.phases],
-        }
+        result = super().to_dict()
         if self.device == "pim":
             scores, values = (phase.commands for phase in self.phases)
             result["softmax"] = {
@@ -68,11 +63,6 @@ def attend(queries: Array, keys: Array, values: Array, scale: float) -> Array:
     return np.asarray(softmax(scores * scale, -1) @ v).reshape(queries.shape)
 
 
-def operand_type(cache_type: DType) -> DType:
-    """Queries are rounded to the cache's type, or to float16 for an integer cache."""
-    return DType.float16 if is_integer(cache_type) else cache_type
-
-
 def decode_attention(
     cache: PagedCache, sequences: Sequence[Hashable], queries: ArrayLike, *, window: int | None = None,
     scale: float | None = None, device: str = "pim",
@@ -88,8 +78,7 @@ def decode_attention(
         raise InputError(f"queries must have the shape {wanted}, not {q.shape}")
     if window is not None and (not isinstance(window, int | np.integer) or window < 1):
         raise InputError(f"the window must be a positive number of tokens, not {window!r}")
-    if device not in ("npu", "pim"):
-        raise InputError(f"unknown device {device!r}: use npu or pim")
+    check_device(device)
     scale = dim**-0.5 if scale is None else float(scale)
     firsts = [
         max(cache.length(sequence) - operator.index(window), 0) if window else 0 for sequence in sequences
@@ -108,10 +97,8 @@ def _in_pim(cache: PagedCache, spans: list[tuple[Hashable, int]], q: Array, scal
     """The query heads that share a KV head are the tokens of one product, so they share its reads."""
     system, kv_heads, dim = cache.system, cache.kv_heads, cache.head_dim
     keys, values = zip(*(cache.placements(sequence, first) for sequence, first in spans), strict=True)
-    tokens, head = (
-        sum(placement.rows for placement in keys),
-        cache.lines_per_head * line_elements(cache.dtype),
-    )
+    tokens = sum(placement.rows for placement in keys)
+    head = cache.lines_per_head * line_elements(cache.dtype)
     phases = []
 
     def multiply(op: Op, jobs: list[Job]) -> list[Array]:

@@ -6,14 +6,16 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from pfm_sim.attention import Array, Attention, attend, decode_attention, operand_type
+from pfm_sim.attention import Attention, attend, decode_attention
 from pfm_sim.energy import DEFAULT_TABLE, Energy, EnergyTable, energy_of
 from pfm_sim.kv_cache import PagedCache
+from pfm_sim.tabular import Tabular
 from pfm_spec.bits import ceil_div
 from pfm_spec.device import LINE_BYTES
 from pfm_spec.dtypes import DType
 from pfm_spec.errors import InputError
-from pfm_sw.kernels.elements import random_elements
+from pfm_sw.kernels.elements import Array, operand_type, random_elements
+from pfm_sw.memory.panels import lines_in_row
 
 if TYPE_CHECKING:
     from pfm_sim.system import System
@@ -25,7 +27,7 @@ _TOLERANCE = 1e-4  # of the largest value in the cache; float32 sums stay far in
 
 
 @dataclass(frozen=True)
-class AttentionRun:
+class AttentionRun(Tabular):
     verified: bool
     error: float  # the largest on either side, against float64
     contexts: tuple[int, ...]
@@ -97,7 +99,7 @@ def run_attention(
     if head_dim > MAX_HEAD_DIM:
         raise InputError(f"the head size is above the limit of {MAX_HEAD_DIM}")
     dtype, rng = DType.parse(dtype), np.random.default_rng(seed)
-    size = 2 * sum(contexts) * kv_heads * ceil_div(head_dim * dtype.bits, 8 * LINE_BYTES) * LINE_BYTES
+    size = 2 * sum(contexts) * kv_heads * lines_in_row(head_dim, dtype) * LINE_BYTES
     if size > system.device.geometry.capacity:
         raise InputError(f"a cache of {size:,} bytes does not fit in {system.device.name}")
     cache = PagedCache(system, kv_heads, head_dim, dtype, block_tokens)

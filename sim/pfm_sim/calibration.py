@@ -11,10 +11,10 @@ from numpy.typing import NDArray
 from pfm_spec.bits import ceil_div
 from pfm_spec.cache import remembered, source_digest
 from pfm_spec.device import LINE_BYTES, Device
+from pfm_spec.mapping import Mapping
 from pfm_sw.dispatch.measurements import Attending, Matrix, Pass, Reading
 from pfm_sw.dispatch.work import Contention
 from pfm_sw.kernels.transfer import TILE_ROWS
-from pfm_sw.solver.solve import MappingLike
 
 DUTIES = (0.05, 0.25, 0.5, 0.75, 1.0)
 SAMPLE_PAGES = 3
@@ -23,8 +23,8 @@ SOURCES = (
     "pfm_spec", "pfm_hw", "pfm_sw.bus", "pfm_sw.driver", "pfm_sw.kernels", "pfm_sw.memory",
     "pfm_sw.placement", "pfm_sw.solver", "pfm_sw.dispatch.measurements", "pfm_sim.attention",
     "pfm_sim.concurrent", "pfm_sim.energy", "pfm_sim.engine", "pfm_sim.kv_cache", "pfm_sim.operations",
-    "pfm_sim.phase", "pfm_sim.probes", "pfm_sim.stack", "pfm_sim.system", "pfm_sim.tensor",
-    "pfm_sim.timeline",
+    "pfm_sim.phase", "pfm_sim.probes", "pfm_sim.reference", "pfm_sim.stack", "pfm_sim.system",
+    "pfm_sim.tensor", "pfm_sim.timeline",
 )  # fmt: skip
 
 
@@ -88,7 +88,7 @@ class Calibration:
         seconds, joules = once + taken_out
         return Pass(*map(float, (setup, seconds - setup, again, joules)))
 
-    def read_cache(self, kv_heads: int, head_dim: int, mapping: MappingLike) -> Reading:
+    def read_cache(self, kv_heads: int, head_dim: int, mapping: str | Mapping) -> Reading:
         return Reading(*self._probe("read_cache", kv_heads, head_dim, mapping).tolist())
 
     def attend(self, heads: int, kv_heads: int, head_dim: int) -> Attending:

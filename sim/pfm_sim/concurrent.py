@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -10,23 +10,22 @@ from numpy.typing import ArrayLike
 from pfm_sim.engine.batch import join, sends_data
 from pfm_sim.operations import plan_gemv
 from pfm_sim.phase import Phase
+from pfm_sim.tabular import Tabular
 from pfm_sim.tensor import Tensor
 from pfm_sim.timeline import Timeline, cell_bytes
 from pfm_spec import registers
-from pfm_spec.device import CLOCKS_PER_CYCLE
+from pfm_spec.device import CLOCKS_PER_CYCLE, Device
 from pfm_spec.errors import InputError
 from pfm_spec.registers import Policy
 from pfm_sw.bus import Stream
 from pfm_sw.kernels.transfer import read_stream
 
-if TYPE_CHECKING:
-    import pandas as pd
-
+BURSTS = 4
 MAX_CYCLES = 1 << 21  # of a scenario
 
 
 @dataclass(frozen=True)
-class Concurrent:
+class Concurrent(Tabular):
     """Rates are over the time that both sides had work. ``npu`` and ``pim`` also cover the rest."""
 
     policy: Policy
@@ -66,12 +65,6 @@ class Concurrent:
             "pim": self.pim.to_dict(),
         }
 
-    def to_frame(self) -> "pd.DataFrame":
-        """One row."""
-        import pandas as pd
-
-        return pd.json_normalize(self.to_dict())
-
 
 def parse_policy(policy: Policy | str) -> Policy:
     try:
@@ -81,21 +74,26 @@ def parse_policy(policy: Policy | str) -> Policy:
         raise InputError(f"unknown arbiter policy {policy!r}: use one of {names}") from None
 
 
+def burst_cycles(device: Device, duty: float, burst_us: float, bursts: int = BURSTS) -> tuple[int, int]:
+    """The cycles of one burst of the NPU's, and from one burst's start to the next."""
+    cycle_us = CLOCKS_PER_CYCLE * device.timing.clock_ns / 1000
+    if not (0 < duty <= 1 and burst_us >= cycle_us and bursts >= 1):
+        raise InputError("the duty must be above 0 and at most 1, with at least one burst of a cycle or more")
+    if bursts * burst_us / duty > MAX_CYCLES * cycle_us:
+        raise InputError(f"the scenario would last longer than the limit of {MAX_CYCLES * cycle_us:.0f} us")
+    return round(burst_us / cycle_us), round(burst_us / duty / cycle_us)
+
+
 def run_concurrent(
     npu_tensor: Tensor, pim_tensor: Tensor, x: ArrayLike, *, duty: float = 0.5, burst_us: float = 10.0,
-    bursts: int = 4, policy: Policy | str = Policy.NPU_FIRST,
+    bursts: int = BURSTS, policy: Policy | str = Policy.NPU_FIRST,
 ) -> Concurrent:  # fmt: skip
     """Stream ``npu_tensor`` in bursts for a share ``duty`` of the time, and repeat ``pim_tensor @ x`` in PIM.
 
     The two may be one tensor.
     """
     system, policy = npu_tensor.system, parse_policy(policy)
-    cycle_us = CLOCKS_PER_CYCLE * system.device.timing.clock_ns / 1000
-    if not (0 < duty <= 1 and burst_us >= cycle_us and bursts >= 1):
-        raise InputError("the duty must be above 0 and at most 1, with at least one burst of a cycle or more")
-    if bursts * burst_us / duty > MAX_CYCLES * cycle_us:
-        raise InputError(f"the scenario would last longer than the limit of {MAX_CYCLES * cycle_us:.0f} us")
-    busy, period = round(burst_us / cycle_us), round(burst_us / duty / cycle_us)
+    busy, period = burst_cycles(system.device, duty, burst_us, bursts)
 
     placement = npu_tensor.placement
     read, gemv = read_stream(placement), plan_gemv(system, [(pim_tensor, x)])

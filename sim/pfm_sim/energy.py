@@ -7,16 +7,14 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from pydantic import Field
 
+from pfm_sim.tabular import Tabular
 from pfm_spec.commands import Command
 from pfm_spec.device import BURST_BYTES, Device, Frozen
-from pfm_spec.dtypes import DType
 from pfm_spec.errors import InputError
 from pfm_spec.timing_rules import ACTIVATES, READS, REFRESHES, WRITES
 from pfm_spec.user_files import lower_keys, naming, read_toml
 
 if TYPE_CHECKING:
-    import pandas as pd
-
     from pfm_sim.phase import Phase
 
 Amount = Annotated[float, Field(ge=0, le=1e9)]
@@ -58,7 +56,7 @@ def load_energy_table(path: str | Path | None) -> EnergyTable:
 
 
 @dataclass(frozen=True)
-class Energy:
+class Energy(Tabular):
     """Joules, by component."""
 
     activate: float
@@ -78,36 +76,13 @@ class Energy:
     def to_dict(self) -> dict[str, Any]:
         return {"joules": self.joules, "components": asdict(self)}
 
-    def to_frame(self) -> "pd.DataFrame":
-        import pandas as pd
-
-        return pd.DataFrame(asdict(self).items(), columns=["component", "joules"])
-
-
-def _price(
-    device: Device, table: EnergyTable, seconds: float, *, activates: float, refreshes: float,
-    npu_bursts: float, pim_bursts: float, operations: float, transfers: float = 0, transfer_banks: float = 0,
-) -> Energy:  # fmt: skip
-    row = table.activate * 8 * device.geometry.row_bytes
-    hops = _HOPS_TO_UNIT[device.unit.per]
-    path = {}
-    for hop, name in enumerate(_PATH):
-        # A broadcast or a reduction is one burst on shared wires, and one for each bank on the last hop.
-        for_units = pim_bursts if hop < hops else transfer_banks if hop == 0 else transfers
-        path[name] = getattr(table, name) * _BURST_BITS * (npu_bursts + for_units) * _PICO
-    return Energy(
-        activate=row * activates * _PICO,
-        cell=table.cell * _BURST_BITS * (npu_bursts + pim_bursts) * _PICO,
-        compute=table.mac * operations * _PICO,
-        refresh=row * refreshes * device.geometry.rows / table.refreshes_per_window * _PICO,
-        standby=table.standby_mw * 1e-3 * seconds,
-        **path,
-    )
+    def records(self) -> list[dict[str, Any]]:
+        return [{"component": name, "joules": joules} for name, joules in asdict(self).items()]
 
 
 def energy_of(device: Device, phases: Sequence["Phase"], table: EnergyTable = DEFAULT_TABLE) -> Energy:
     """The energy of the commands that were simulated in some phases, such as ``result.phases``."""
-    tallies, seconds = [phase.tally for phase in phases], sum(phase.seconds for phase in phases)
+    tallies = [phase.tally for phase in phases]
 
     def issued(*commands: Command) -> int:
         return sum(int(tally.issued[command]) for tally in tallies for command in commands)
@@ -115,24 +90,20 @@ def energy_of(device: Device, phases: Sequence["Phase"], table: EnergyTable = DE
     def in_banks(*commands: Command) -> int:
         return sum(int(tally.in_banks(frozenset(commands)).sum()) for tally in tallies)
 
+    npu_bursts, pim_bursts = in_banks(*READS, *WRITES), in_banks(Command.MAC, Command.WRBK)
+    path = {}
+    for hop, name in enumerate(_PATH):
+        # A broadcast or a reduction is one burst on shared wires, and one for each bank on the last hop.
+        transfers = (in_banks if hop == 0 else issued)(Command.WRGB, Command.RDACC)
+        for_units = pim_bursts if hop < _HOPS_TO_UNIT[device.unit.per] else transfers
+        path[name] = getattr(table, name) * _BURST_BITS * (npu_bursts + for_units) * _PICO
+    row = table.activate * 8 * device.geometry.row_bytes
     tree_adds = (in_banks(Command.RDACC) - issued(Command.RDACC)) * BURST_BYTES // 4
-    return _price(
-        device, table, seconds, activates=in_banks(*ACTIVATES), refreshes=in_banks(*REFRESHES),
-        npu_bursts=in_banks(*READS, *WRITES), pim_bursts=in_banks(Command.MAC, Command.WRBK),
-        operations=sum(tally.lane_operations for tally in tallies) + tree_adds,
-        transfers=issued(Command.WRGB, Command.RDACC),
-        transfer_banks=in_banks(Command.WRGB, Command.RDACC),
-    )  # fmt: skip
-
-
-def streaming_energy(
-    device: Device, size: float, side: str, tokens: int = 1, dtype: DType = DType.float16,
-    table: EnergyTable = DEFAULT_TABLE,
-) -> Energy:  # fmt: skip
-    """Analytical: one pass over ``size`` bytes in whole rows, without operand traffic, refresh or standby."""
-    bursts, in_pim = size / BURST_BYTES, side == "pim"
-    return _price(
-        device, table, 0, activates=size / device.geometry.row_bytes, refreshes=0,
-        npu_bursts=bursts * (not in_pim), pim_bursts=bursts * in_pim,
-        operations=8 * size / dtype.bits * tokens * in_pim,
-    )  # fmt: skip
+    return Energy(
+        activate=row * in_banks(*ACTIVATES) * _PICO,
+        cell=table.cell * _BURST_BITS * (npu_bursts + pim_bursts) * _PICO,
+        compute=table.mac * (sum(tally.lane_operations for tally in tallies) + tree_adds) * _PICO,
+        refresh=row * in_banks(*REFRESHES) * device.geometry.rows / table.refreshes_per_window * _PICO,
+        standby=table.standby_mw * 1e-3 * sum(phase.seconds for phase in phases),
+        **path,
+    )

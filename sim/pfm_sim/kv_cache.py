@@ -52,12 +52,8 @@ class PagedCache:
         for name, size in {"kv_heads": kv_heads, "head_dim": head_dim, "block_tokens": block_tokens}.items():
             if not isinstance(size, int) or size < 1:
                 raise InputError(f"{name} must be a positive integer, not {size!r}")
-        self.system, self.kv_heads, self.head_dim, self.block_tokens = (
-            system,
-            kv_heads,
-            head_dim,
-            block_tokens,
-        )
+        self.system, self.block_tokens = system, block_tokens
+        self.kv_heads, self.head_dim = kv_heads, head_dim
         self.dtype = DType.parse(dtype)
         self.lines_per_head = lines_in_row(head_dim, self.dtype)
         columns = token_columns(kv_heads, head_dim, self.dtype)
@@ -141,9 +137,8 @@ class PagedCache:
     def _to_lines(self, name: str, array: ArrayLike) -> Lines:
         tokens, token_shape = real_array(array), (self.kv_heads, self.head_dim)
         if tokens.shape[-2:] != token_shape or tokens.ndim > 3 or not tokens.size:
-            raise InputError(
-                f"{name} must have the shape (tokens, {str(token_shape)[1:]}, not {tokens.shape}"
-            )
+            wanted = f"(tokens, {self.kv_heads}, {self.head_dim})"
+            raise InputError(f"{name} must have the shape {wanted}, not {tokens.shape}")
         return to_lines(tokens.reshape(-1, self.head_dim), self.dtype)
 
     def _from_lines(self, lines: Lines) -> NDArray[Any]:

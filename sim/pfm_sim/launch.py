@@ -6,21 +6,17 @@ from typing import TYPE_CHECKING, Any
 
 from pfm_sim import operations
 from pfm_sim.calibration import calibration_for
-from pfm_sim.operations import OPERATIONS, Result
-from pfm_sim.operations.products import check_tensors
+from pfm_sim.operations import OPERATIONS, Result, products
 from pfm_sim.tensor import Tensor
-from pfm_spec.errors import InputError
 from pfm_sw.dispatch import CostModel, Policy, Work, faster, load_npu
 from pfm_sw.dispatch.measurements import Matrix
 from pfm_sw.dispatch.message import Message, delivered, message_streams
 from pfm_sw.dispatch.npu import NpuLike
 from pfm_sw.dispatch.policies import DEVICES, apply
-from pfm_sw.kernels.elements import is_integer, real_array
+from pfm_sw.kernels.elements import holds_integers, is_integer, real_array
 
 if TYPE_CHECKING:
     from pfm_sim.system import System
-
-_PRODUCTS = ("gemv", "gemm", "gemv_transposed")
 
 
 def launch(
@@ -38,12 +34,11 @@ def launch(
 
     In PIM, the result's first phase is the control message.
     """
-    if op not in OPERATIONS:
-        raise InputError(f"unknown operation {op!r}: use one of {', '.join(OPERATIONS)}")
-    check_tensors(system, tensor)
-    tokens, integers = (
-        _inputs(operands[0] if operands else options.get("x", 0)) if op in _PRODUCTS else (1, True)
-    )
+    operations.check_operation(op)
+    products.check_tensors(system, tensor)
+    tokens, integers = 1, True
+    if op in products.NAMES:
+        tokens, integers = _inputs(operands[0] if operands else options.get("x", 0))
     if device is None and not system.device.controller.dual_view:
         device = "npu"
     elif device is None:
@@ -77,14 +72,8 @@ def work_for(
     whole, stored = load_npu(npu), tensor.placement
     share = whole.model_copy(update={"stacks": 1, "tflops": whole.tflops / whole.stacks})
     panels = tuple((panel.addresses.shape[1].bit_length() - 1, panel.mapping) for panel in stored.panels)
-    matrix = Matrix(
-        stored.rows,
-        stored.columns,
-        stored.dtype,
-        panels,
-        transposed != (tensor.order == "column"),
-        integer_inputs,
-    )
+    along_columns = transposed != (tensor.order == "column")
+    matrix = Matrix(stored.rows, stored.columns, stored.dtype, panels, along_columns, integer_inputs)
     model = CostModel(calibration_for(tensor.system.device), share, overlap=False)
     return replace(model.matrix(name, [matrix], tokens).work, parts=1)
 
@@ -94,4 +83,4 @@ def _inputs(x: Any) -> tuple[int, bool]:
     if isinstance(x, Tensor):
         return math.prod(x.shape[:-1]), is_integer(x.dtype)
     values = real_array(x)
-    return max(math.prod(values.shape[:-1]), 1), values.dtype.kind in "iub"
+    return max(math.prod(values.shape[:-1]), 1), holds_integers(values)

@@ -3,8 +3,9 @@
 from pathlib import Path
 
 import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
 
-from pfm_sim.formats import check_picture_name
 from pfm_spec.device import LINE_BYTES
 from pfm_spec.mapping import Mapping
 from pfm_spec.output import whole_file
@@ -15,10 +16,6 @@ _MOST_LINES = 1 << 18
 
 def draw_page(mapping: Mapping, width_bits: int, path: Path) -> None:
     """Three maps: the PC and the bank of each line, and when a stream first reaches each bank."""
-    check_picture_name(path)
-    from matplotlib.figure import Figure
-    from matplotlib.ticker import MaxNLocator
-
     geometry, location = mapping.geometry, mapping.geometry.location
     lines = max(min(geometry.page_bytes // LINE_BYTES, _MOST_LINES), 1 << width_bits)
     located = mapping.locate(np.arange(lines) * LINE_BYTES)

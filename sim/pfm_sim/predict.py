@@ -6,13 +6,14 @@ from typing import Any
 import numpy as np
 
 from pfm_sim.calibration import calibration_for
+from pfm_sim.tabular import Tabular
 from pfm_spec.device_file import DeviceLike, load_device
 from pfm_spec.dtypes import DType
 from pfm_spec.errors import InputError
 from pfm_sw.dispatch import CostModel, faster, load_npu, split
-from pfm_sw.dispatch.costs import passes_for
 from pfm_sw.dispatch.npu import NpuLike
 from pfm_sw.dispatch.policies import apply
+from pfm_sw.kernels.register_plan import passes_for
 from pfm_sw.solver.solve import MappingLike
 
 MAX_PREDICTED_TOKENS = 1 << 24
@@ -21,7 +22,7 @@ CROSSOVER_LIMIT = 4096
 
 
 @dataclass(frozen=True)
-class Prediction:
+class Prediction(Tabular):
     """Times include the launch. They are composed from RTL measurements and the NPU's model."""
 
     shape: tuple[int, int]
@@ -69,6 +70,7 @@ def predict(
     one = model.matrix("gemv", layouts, 1).work
     on_npu = np.flatnonzero(~np.append(faster(one), faster(many)))
     shares, per_pass = apply(split, work), passes_for(tokens, layouts[0].tokens_per_pass)[1]
+    streaming = model.measurements.multiply(layouts[0], per_pass).streaming
     return Prediction(
         shape=(shape[0], shape[1]),
         tokens=tokens,
@@ -80,9 +82,6 @@ def predict(
         crossover_tokens=int(on_npu[0]) + 1 if len(on_npu) else None,
         launch_seconds=work.launch,
         setup_seconds=work.setup,
-        gamma=layouts[0].bytes
-        / model.measurements.multiply(layouts[0], int(per_pass)).streaming
-        / device.pim_bound_gbps
-        / 1e9,
+        gamma=layouts[0].bytes / streaming / device.pim_bound_gbps / 1e9,
         npu_utilization=model.reading(layouts, tokens).utilization,
     )

@@ -1,18 +1,16 @@
 """The units' arithmetic in NumPy, bit for bit, from the description in docs/pim.md."""
 
 import math
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
+from pfm_spec.bits import ceil_div
 from pfm_spec.device import BURSTS_PER_LINE, MAX_BANKS
 from pfm_spec.dtypes import DType
 from pfm_spec.pim import TABLE_RANGE, TABLE_SEGMENTS, Function
-from pfm_sw.kernels.elements import NUMPY_TYPE, is_integer, line_elements, pad_columns
+from pfm_sw.kernels.elements import NUMPY_TYPE, Array, is_integer, line_elements, pad_columns
 from pfm_sw.kernels.product import Order
 
-Array = NDArray[Any]
 f32 = np.float32
 
 
@@ -81,7 +79,7 @@ def dot(weights: Array, x: Array, dtype: DType, order: Order, group: int | None 
     section = np.arange(0, columns, width) // max(group, width)
     targets = np.arange(rows)[:, None] * (section[-1] + 1) + section
     totals = _in_order(tree[..., 0].swapaxes(1, 2), targets.ravel(), targets.max() + 1, order)
-    return totals.reshape(rows, -1)[:, : -(-weights.shape[1] // group)]
+    return totals.reshape(rows, -1)[:, : ceil_div(weights.shape[1], group)]
 
 
 @np.errstate(all="ignore")

@@ -2,33 +2,29 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
 from pfm_sim.energy import DEFAULT_TABLE, Energy, EnergyTable, energy_of
 from pfm_sim.operations import plan_gemv
 from pfm_sim.phase import Phase
 from pfm_sim.system import System
+from pfm_sim.tabular import Tabular
 from pfm_sim.tensor import Tensor
-from pfm_spec.device import MAX_TOKENS
 from pfm_spec.dtypes import DType
 from pfm_spec.errors import InputError
 from pfm_spec.output import whole_file
-from pfm_sw.kernels.elements import convert, is_integer, real_array
+from pfm_sw.kernels.elements import Array, convert, holds_integers, is_integer, operand_type, real_array
 from pfm_sw.kernels.transfer import check_pattern
 from pfm_sw.solver.solve import MappingLike
 
-if TYPE_CHECKING:
-    import pandas as pd
-
-Array = NDArray[Any]
 _CHECKED_AT_ONCE = 1 << 18  # weights; their float64 copy stays in the processor's cache
 
 
 @dataclass(frozen=True)
-class Run:
+class Run(Tabular):
     tensor: Tensor = field(repr=False)  # still allocated
     mapping: list[dict[str, Any]] = field(repr=False)
     write: Phase
@@ -65,11 +61,8 @@ class Run:
             },
         }
 
-    def to_frame(self) -> "pd.DataFrame":
-        """A row a phase."""
-        import pandas as pd
-
-        return pd.json_normalize([{"phase": name} | phase.to_dict() for name, phase in self.phases.items()])
+    def records(self) -> list[dict[str, Any]]:
+        return [{"phase": name} | phase.to_dict() for name, phase in self.phases.items()]
 
     def save(self, path: str | Path) -> None:
         """NumPy's files have no bfloat16, so that is saved as float32, which holds it exactly."""
@@ -88,7 +81,7 @@ def run_tensor(
     if x.ndim not in (1, 2) or x.shape[-1:] != weights.shape[-1:] or not x.size:
         inputs = weights.shape[-1] if weights.ndim else "inputs"
         raise InputError(f"the input must have the shape ({inputs},) or (tokens, {inputs}), not {x.shape}")
-    tokens = min(x.size // x.shape[-1], MAX_TOKENS)
+    tokens = x.size // x.shape[-1]
     tensor = system.malloc(weights.shape, dtype, mapping=mapping, tokens=tokens, rank=rank)
     try:
         weights = convert(weights, tensor.dtype)
@@ -110,9 +103,9 @@ def run_tensor(
 @np.errstate(all="ignore")
 def count_wrong_outputs(weights: Array, x: Array, y: Array, dtype: DType) -> int:
     """Against NumPy in float64. Integers must be exact; floats may differ by float32's rounding."""
-    exact = is_integer(dtype) and x.dtype.kind in "iub"
+    exact = is_integer(dtype) and holds_integers(x)
     columns = weights.shape[-1]
-    operand = x if exact else convert(x, DType.float16 if is_integer(dtype) else dtype)
+    operand = x if exact else convert(x, operand_type(dtype))
     operand = operand.reshape(-1, columns).astype(np.float64)
     matrix, got = weights.reshape(-1, columns), y.reshape(len(operand), -1)
     # A product is rounded at the tree's levels, then once for each later burst that joins its sum.

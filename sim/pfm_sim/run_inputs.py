@@ -2,18 +2,14 @@
 
 import math
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from pfm_spec.device import Device
 from pfm_spec.dtypes import DType
 from pfm_spec.errors import InputError
 from pfm_spec.user_files import naming
-from pfm_sw.kernels.elements import is_integer, random_elements
-
-Array = NDArray[Any]
+from pfm_sw.kernels.elements import Array, operand_type, random_elements
 
 
 def load_array(path: Path) -> Array:
@@ -50,12 +46,8 @@ def gather_inputs(
     if matrix is None:
         matrix = random_elements(rng, shape, kind)
     if not x:
-        rows = () if tokens in (None, 1) else (tokens or 1,)
-        return (
-            matrix,
-            random_elements(rng, (*rows, shape[-1]), DType.int8 if is_integer(kind) else kind),
-            kind,
-        )
+        rows = (tokens,) if tokens and tokens > 1 else ()
+        return matrix, random_elements(rng, (*rows, shape[-1]), operand_type(kind, integer_inputs=True)), kind
     operand = load_array(x)
     if tokens is not None and operand.size != tokens * shape[-1]:
         raise InputError(f"{x} has the shape {operand.shape}, but {tokens} tokens were asked for")

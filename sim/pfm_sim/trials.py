@@ -79,10 +79,8 @@ def rank_on_rtl(plan: Plan, count: int, seed: int = 0) -> tuple[Plan, list[Trial
             for piece in chosen:
                 problem = Problem(plan.device, piece.width_bits, tensor.dtype, tensor.usage)
                 if problem not in ranked:
-                    shape = (
-                        size // LINE_BYTES >> piece.width_bits,
-                        line_elements(tensor.dtype) << piece.width_bits,
-                    )
+                    rows = size // LINE_BYTES >> piece.width_bits
+                    shape = rows, line_elements(tensor.dtype) << piece.width_bits
                     panel = replace(tensor, shape=shape[:: -1 if tensor.usage.transposed else 1])
                     mappings = [
                         from_roles(geometry, roles) for roles in objective.program(problem).solve(count)

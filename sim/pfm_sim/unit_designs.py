@@ -2,20 +2,18 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from pfm_sim.energy import DEFAULT_TABLE, Energy, EnergyTable, energy_of
 from pfm_sim.run import run_tensor
 from pfm_sim.system import System
+from pfm_sim.tabular import Tabular
 from pfm_spec.device import Device
 from pfm_spec.device_file import override
 from pfm_spec.dtypes import DType
-from pfm_sw.kernels.elements import random_elements
-
-if TYPE_CHECKING:
-    import pandas as pd
+from pfm_sw.kernels.elements import operand_type, random_elements
 
 # The power limit and the switch's latency are examples, not figures of any product.
 DESIGNS: dict[str, dict[str, Any]] = {
@@ -48,7 +46,7 @@ class Trial:
 
 
 @dataclass(frozen=True)
-class Comparison:
+class Comparison(Tabular):
     trials: tuple[Trial, ...]
 
     @property
@@ -56,12 +54,10 @@ class Comparison:
         return all(trial.verified for trial in self.trials)
 
     def to_dict(self) -> dict[str, Any]:
-        return {"verified": self.verified, "trials": [trial.to_dict() for trial in self.trials]}
+        return {"verified": self.verified, "trials": self.records()}
 
-    def to_frame(self) -> "pd.DataFrame":
-        import pandas as pd
-
-        return pd.json_normalize(self.to_dict()["trials"])
+    def records(self) -> list[dict[str, Any]]:
+        return [trial.to_dict() for trial in self.trials]
 
 
 def standard_designs(base: Device) -> dict[str, Device]:
@@ -80,7 +76,7 @@ def compare_designs(
         with System(device, engine=engine) as system:
             system.malloc(shape, DType.float16).free()  # refuse a shape that is too large before drawing it
             for dtype, tokens in WORKLOADS:
-                x = random_elements(rng, (tokens, shape[-1]), min(dtype, DType.int8))
+                x = random_elements(rng, (tokens, shape[-1]), operand_type(dtype, integer_inputs=True))
                 run = run_tensor(system, random_elements(rng, shape, dtype), x, dtype)
                 run.tensor.free()
                 pim, npu = (energy_of(device, [phase], energy) for phase in (run.pim, run.npu))

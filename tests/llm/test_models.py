@@ -29,7 +29,9 @@ def test_presets_have_the_published_size(name):
 
 
 def test_real_files(shared_data):
-    for path in (shared_data / "models").glob("*.json"):
+    paths = list((shared_data / "models").glob("*.json"))
+    assert paths
+    for path in paths:
         model = load_model(path)
         assert model.parameters == PUBLISHED[path.stem], path.stem
         if path.stem in PRESETS:

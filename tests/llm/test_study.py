@@ -10,6 +10,7 @@ import pytest
 from pfm_sim import System
 from pfm_sim.llm import Design, Requests, paper, simulate
 from pfm_sim.llm.systems import DESIGNS
+from pfm_sim.predict import predict
 from pfm_spec.errors import InputError
 from pfm_sw.dispatch import Npu
 from pfm_sw.models.config import from_config
@@ -157,16 +158,24 @@ def test_the_report_shows_every_system(pfm, tmp_path, arguments):
 
 
 def test_predict_agrees_with_its_own_crossover(pfm, arguments):
-    def predict(tokens):
+    def view(tokens):
         return json.loads(pfm("predict", "--shape", "1024x256", "--tokens", tokens, *arguments, "--json")[1])
 
-    crossover = predict(1)["crossover_tokens"]
-    before, after = predict(crossover - 1), predict(crossover)
+    crossover = view(1)["crossover_tokens"]
+    before, after = view(crossover - 1), view(crossover)
     assert (
         before["choice"] == "pim" and before["split_seconds"] <= before["pim_seconds"] < before["npu_seconds"]
     )
     assert after["choice"] == "npu" and after["split_seconds"] <= after["npu_seconds"] <= after["pim_seconds"]
     assert "NPU first wins" in pfm("predict", "--shape", "1024x256", *arguments)[1]
+
+
+def test_an_edited_mapping_file_is_read_again(tmp_path):
+    path, utilizations = tmp_path / "mine.toml", []
+    for pc, column in (("a7..a8", "a9..a11"), ("a10..a11", "a7..a9")):
+        path.write_text(f'pc = "{pc}"\ncolumn = "{column}"\ngroup = 12\nbank = 13\nrank = 14')
+        utilizations.append(predict((256, 512), mapping=path, npu=NPU, device="tiny").npu_utilization)
+    assert utilizations[0] != utilizations[1]
 
 
 def test_reproduce_on_a_small_grid(pfm, tmp_path, arguments, monkeypatch):

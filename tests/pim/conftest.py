@@ -15,12 +15,6 @@ DESIGNS = {
 }
 
 
-@pytest.fixture
-def system():
-    with System("tiny") as system:
-        yield system
-
-
 @pytest.fixture(
     params=[
         name if not unit else pytest.param(name, marks=pytest.mark.slow) for name, unit in DESIGNS.items()

@@ -25,8 +25,8 @@ def plain_attention(query, keys, values):
     ("heads", "kv_heads", "head_dim", "window"),
     [(4, 4, 64, None), (8, 2, 128, None), (7, 1, 80, 20), (6, 3, 200, 1), (16, 2, 32, 1000)],
 )
-def test_a_batch_of_unequal_lengths_token_by_token(system, heads, kv_heads, head_dim, window, draw):
-    cache = PagedCache(system, kv_heads, head_dim, "float16")
+def test_a_batch_of_unequal_lengths_token_by_token(tiny, heads, kv_heads, head_dim, window, draw):
+    cache = PagedCache(tiny, kv_heads, head_dim, "float16")
     contents = {
         name: draw((2, n, kv_heads, head_dim), DType.float16)
         for name, n in zip("abc", (70, 3, 33), strict=True)
@@ -55,8 +55,8 @@ def test_a_used_cache_on_every_design(any_design, dtype):
     assert not any_design.allocator.statistics().allocations
 
 
-def test_queries_must_match_the_cache(system):
-    cache = PagedCache(system, 2, 64, "float16")
+def test_queries_must_match_the_cache(tiny):
+    cache = PagedCache(tiny, 2, 64, "float16")
     cache.append(0, np.ones((2, 64)), np.ones((2, 64)))
     for shape in ((1, 3, 64), (2, 2, 64), (1, 2, 32), (2, 64), (1, 0, 64)):
         with pytest.raises(InputError, match="queries must have"):

@@ -45,22 +45,22 @@ def test_reductions_on_every_design(any_design, dtype, rng, draw, store):
                 np.testing.assert_array_equal(top, exact.max(axis))
 
 
-def test_max_keeps_nan_and_minus_infinity(system, store):
+def test_max_keeps_nan_and_minus_infinity(tiny, store):
     values = np.full((3, 70), -np.inf, np.float16)
     values[1, 69], values[2, 0] = np.nan, 6e-8
-    tensor = store(system, values, "float16")
+    tensor = store(tiny, values, "float16")
     for axis in (None, 0, 1):
-        np.testing.assert_array_equal(run(system, "max", tensor, axis=axis).output, values.max(axis))
+        np.testing.assert_array_equal(run(tiny, "max", tensor, axis=axis).output, values.max(axis))
 
 
 @pytest.mark.parametrize("dtype", [DType.float16, DType.bfloat16])
 @np.errstate(all="ignore")
-def test_every_input_of_every_function(system, dtype, rng, store, assert_same_bits):
+def test_every_input_of_every_function(tiny, dtype, rng, store, assert_same_bits):
     values = np.arange(1 << 16, dtype=np.uint16).view(NUMPY_TYPE[dtype]).reshape(256, 256)
-    tensor, x = store(system, values, dtype), values.astype(np.float64)
+    tensor, x = store(tiny, values, dtype), values.astype(np.float64)
     half_ulp = 2.0 ** (-11 if dtype == DType.float16 else -8)
     for op, function in TRUE_FUNCTIONS.items():
-        y = run(system, op, tensor).output.read()
+        y = run(tiny, op, tensor).output.read()
         assert_same_bits(y, reference.elementwise(op, dtype, values))
         true = function(x)
         finite = np.isfinite(true.astype(values.dtype))
@@ -68,13 +68,13 @@ def test_every_input_of_every_function(system, dtype, rng, store, assert_same_bi
         smallest = 2.0**-25 if dtype == DType.float16 else 2.0**-133
         assert (np.abs(y - true) <= half_ulp * np.abs(true) + table_error + smallest)[finite].all()
     other = rng.permutation(values.ravel()).reshape(values.shape)
-    assert_same_bits(run(system, "add", tensor, other).output.read(), values + other)
-    assert_same_bits(run(system, "mul", tensor, other).output.read(), values * other)
+    assert_same_bits(run(tiny, "add", tensor, other).output.read(), values + other)
+    assert_same_bits(run(tiny, "mul", tensor, other).output.read(), values * other)
 
 
-def test_tensors_in_the_same_banks_send_nothing_over_the_bus(system, draw, store):
+def test_tensors_in_the_same_banks_send_nothing_over_the_bus(tiny, draw, store):
     a, b = draw((128, 512), DType.float16), draw((128, 512), DType.float16)
-    result = run(system, "add", store(system, a, "float16"), store(system, b, "float16"))
+    result = run(tiny, "add", store(tiny, a, "float16"), store(tiny, b, "float16"))
     [phase] = result.phases
     assert not any(phase.commands[name] for name in ("RD", "WR", "WRGB", "RDACC"))
     np.testing.assert_array_equal(result.output.read(), a + b)
@@ -82,27 +82,27 @@ def test_tensors_in_the_same_banks_send_nothing_over_the_bus(system, draw, store
 
 @pytest.mark.parametrize("target", ["first", "second", "new"])
 @pytest.mark.parametrize("options", [{}, {"mapping": "ianus"}, {"order": "column"}])
-def test_operands_anywhere_and_in_place(system, target, options, draw, store):
+def test_operands_anywhere_and_in_place(tiny, target, options, draw, store):
     a, b = draw((33, 300), DType.int8), draw((33, 300), DType.int8)
-    tensors = {"first": store(system, a, "int8"), "second": store(system, b, "int8", **options)}
-    neighbour = store(system, a, "int8")
-    out = run(system, "add", tensors["first"], tensors["second"], out=tensors.get(target)).output
+    tensors = {"first": store(tiny, a, "int8"), "second": store(tiny, b, "int8", **options)}
+    neighbour = store(tiny, a, "int8")
+    out = run(tiny, "add", tensors["first"], tensors["second"], out=tensors.get(target)).output
     np.testing.assert_array_equal(out.read(), (a.astype(int) + b).clip(-128, 127))
     np.testing.assert_array_equal(neighbour.read(), a)
 
 
-def test_padding_stays_zero(system, store):
-    tensor = store(system, np.full((9, 70), -np.inf, np.float16), "float16")
+def test_padding_stays_zero(tiny, store):
+    tensor = store(tiny, np.full((9, 70), -np.inf, np.float16), "float16")
     for _ in range(4):  # the padding would reach infinity one step before the values
-        run(system, "exp", tensor, out=tensor)
+        run(tiny, "exp", tensor, out=tensor)
     np.testing.assert_array_equal(
-        run(system, "sum", tensor, axis=1).output, 70 * np.float32(tensor.read()[:, 0])
+        run(tiny, "sum", tensor, axis=1).output, 70 * np.float32(tensor.read()[:, 0])
     )
 
 
 @pytest.mark.parametrize("shape", [(), (500,), (128, 1)])
-def test_a_broadcast_operand_is_shared_between_banks(system, shape, draw, store):
+def test_a_broadcast_operand_is_shared_between_banks(tiny, shape, draw, store):
     values, other = draw((128, 500), DType.float16), draw(shape, DType.float16)
-    result = run(system, "mul", store(system, values, "float16"), other)
+    result = run(tiny, "mul", store(tiny, values, "float16"), other)
     np.testing.assert_array_equal(result.output.read(), values * other)
     assert len(shape) == 2 or result.phase.commands["WRGB"] <= values.nbytes // 32 * 0.6

@@ -2,35 +2,24 @@ import json
 
 import pytest
 
-from pfm_sim.energy import EnergyTable, energy_of, load_energy_table, streaming_energy
+from pfm_sim.energy import EnergyTable, energy_of, load_energy_table
 from pfm_sim.operations import run
-from pfm_sim.unit_designs import standard_designs
 from pfm_spec.dtypes import DType
 from pfm_spec.errors import InputError
-from pfm_spec.presets import PRESETS
+
+# In pJ, from the published table: a row's share and the cell, then the wires to where the bit is used.
+IN_BANK = 0.11 + 0.44
+WIRES = {"bank": 0, "bank_group": 1.01, "pseudo_channel": 1.01 + 1.23 + 0.5, "npu": 1.01 + 1.23 + 0.5 + 0.3}
 
 
-def picojoules_a_bit(device, side):
-    return streaming_energy(device, 1 << 20, side).joules * 1e12 / (8 << 20)
-
-
-def test_the_path_that_a_bit_takes():
-    designs = standard_designs(PRESETS["hbm2e"])
-    in_bank = 0.11 + 0.44 + 0.32 / 16
-    assert picojoules_a_bit(designs["per bank"], "npu") == pytest.approx(3.59)
-    assert picojoules_a_bit(designs["per bank"], "pim") == pytest.approx(in_bank)
-    assert picojoules_a_bit(designs["per bank group"], "pim") == pytest.approx(in_bank + 1.01)
-    assert picojoules_a_bit(designs["per pseudo-channel"], "pim") == pytest.approx(in_bank + 2.74)
-
-
-def test_counted_energy_is_the_analytical_one_plus_overheads(any_design, draw, store):
-    device = any_design.device
+def test_counted_energy_is_the_path_of_each_bit_plus_overheads(any_design, draw, store):
+    device, bits = any_design.device, 256 * 512 * 16
     tensor = store(any_design, draw((256, 512), DType.float16), "float16")
-    for side in ("npu", "pim"):
+    for side, rest in (("npu", WIRES["npu"]), ("pim", WIRES[device.unit.per] + 2 * 0.32 / 16)):
         result = run(any_design, "gemm", tensor, draw((2, 512), DType.float16), device=side)
-        counted, least = energy_of(device, result.phases), streaming_energy(device, 256 << 10, side, tokens=2)
-        assert counted.cell == pytest.approx(least.cell)
-        assert least.joules <= counted.joules < 1.5 * least.joules
+        counted, least = energy_of(device, result.phases), (IN_BANK + rest) * bits * 1e-12
+        assert counted.cell == pytest.approx(0.44e-12 * bits)
+        assert least <= counted.joules < (1.02 if side == "npu" else 1.5) * least
         assert counted.interposer > 0 and counted.to_frame()["joules"].sum() == pytest.approx(counted.joules)
     idle = energy_of(device, result.phases, EnergyTable(standby_mw=500))
     assert idle.standby == pytest.approx(0.5 * result.seconds)

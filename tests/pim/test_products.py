@@ -42,33 +42,33 @@ def test_random_shapes_on_every_design(any_design, dtype, rng, draw, store):
 
 
 @pytest.mark.parametrize("mapping", ["solved", "paper", "facil", "ianus", "npu", *["random"] * 4])
-def test_any_mapping(system, mapping, rng, draw, store, random_mapping):
+def test_any_mapping(tiny, mapping, rng, draw, store, random_mapping):
     if mapping == "random":
-        mapping = random_mapping(system.device.geometry, rng, log2(system.device.geometry.page_bytes // 128))
+        mapping = random_mapping(tiny.device.geometry, rng, log2(tiny.device.geometry.page_bytes // 128))
     rows, columns = map(int, rng.integers((50, 1000), (150, 3000)))
     weights = draw((rows, columns), DType.int8)
-    tensor = store(system, weights, "int8", mapping=mapping)
+    tensor = store(tiny, weights, "int8", mapping=mapping)
     for tokens in (1, 4):
         for op, matrix in (("gemv", weights.T), ("gemv_transposed", weights)):
             x = draw((tokens, len(matrix)), DType.int8)
-            assert_product(run(system, op, tensor, x).output, x, matrix)
+            assert_product(run(tiny, op, tensor, x).output, x, matrix)
 
 
 @pytest.mark.parametrize("dtype", DType)
 @pytest.mark.parametrize("group", [None, 32, 128, 512])
-def test_bit_for_bit(system, dtype, group, draw, store, assert_same_bits):
+def test_bit_for_bit(tiny, dtype, group, draw, store, assert_same_bits):
     operand_type = dtype if dtype in FLOATS else DType.float16
     rows, columns = 45, 1100
     weights = draw((rows, columns), dtype, wild=0.002)
     if dtype in FLOATS:
         weights[:3] = (draw((3, columns), dtype).view(np.uint16) & 0x807F).view(weights.dtype)  # subnormal
         weights[3, :40] = 60000 if dtype == DType.float16 else 3e38  # these overflow the type, or float32
-    placement = store(system, weights, dtype).placement
+    placement = store(tiny, weights, dtype).placement
     groups = -(-columns // (group or columns))
     for op, shape, expect in ((Op.DOT, (columns,), reference.dot), (Op.AXPY, (rows, groups), reference.axpy)):
         x = np.stack([draw(shape, operand_type, wild) for wild in (0, 0, 0.002, 0.02, 0)])
-        product = Product(system.device, op, [Job(placement, x)], operand_type, group=group)
-        system.measure(product.streams, side="pim", useful_bytes=placement.useful_bytes)
+        product = Product(tiny.device, op, [Job(placement, x)], operand_type, group=group)
+        tiny.measure(product.streams, side="pim", useful_bytes=placement.useful_bytes)
         [y] = product.outputs()
         assert np.isfinite(y[0]).mean() > 0.5
         for token in range(len(x)):
@@ -76,48 +76,48 @@ def test_bit_for_bit(system, dtype, group, draw, store, assert_same_bits):
 
 
 @pytest.mark.parametrize("group", [32, 64, 96, 128, 256, 768, 1000])
-def test_int4_with_group_scales(system, group, rng, draw, store):
+def test_int4_with_group_scales(tiny, group, rng, draw, store):
     weights = draw((37, 1000), DType.int4)
     scales = rng.uniform(0.01, 0.1, (37, -(-1000 // group))).astype(np.float16)
     real = weights * scales.astype(np.float64).repeat(group, axis=1)[:, :1000]
-    tensor, stored_scales = store(system, weights, "int4"), store(system, scales, "float16")
+    tensor, stored_scales = store(tiny, weights, "int4"), store(tiny, scales, "float16")
     for op, matrix in (("gemv", real.T), ("gemv_transposed", real)):
         for x in (draw((2, len(matrix)), DType.float16), draw((len(matrix),), DType.int8)):
             for device, table in (("pim", scales), ("pim", stored_scales), ("npu", scales)):
-                result = run(system, op, tensor, x, table, group_size=group, device=device)
+                result = run(tiny, op, tensor, x, table, group_size=group, device=device)
                 assert_product(result.output, x, matrix)
                 assert len(result.phases) == 1 + (table is stored_scales)
 
 
-def test_nothing_leaks_between_rows_tensors_or_launches(system, draw, store):
+def test_nothing_leaks_between_rows_tensors_or_launches(tiny, draw, store):
     poison = np.full((5, 100), np.nan, np.float16)
     weights = draw((5, 100), DType.float16)
     weights[2, 7] = np.inf
-    before, tensor, after = (store(system, values, "float16") for values in (poison, weights, poison))
+    before, tensor, after = (store(tiny, values, "float16") for values in (poison, weights, poison))
     x, clean = draw((100,), DType.float16), np.arange(5) != 2
     for op, operand in (("gemv", x), ("gemv_transposed", x[:5])):
-        assert np.isnan(run(system, op, before, operand).output).all()
-    run(system, "exp", after, out=after)
-    assert_product(run(system, "gemv", tensor, x).output[clean], x, weights[clean].T)
-    assert np.isfinite(run(system, "gemv_transposed", tensor, x[:5]).output).sum() == 99
-    outputs = gemv_batch(system, [(before, x), (tensor, x), (after, x)]).output
+        assert np.isnan(run(tiny, op, before, operand).output).all()
+    run(tiny, "exp", after, out=after)
+    assert_product(run(tiny, "gemv", tensor, x).output[clean], x, weights[clean].T)
+    assert np.isfinite(run(tiny, "gemv_transposed", tensor, x[:5]).output).sum() == 99
+    outputs = gemv_batch(tiny, [(before, x), (tensor, x), (after, x)]).output
     assert_product(outputs[1][clean], x, weights[clean].T)
 
 
-def test_a_batch_may_repeat_tensors_and_mix_shapes(system, draw, store):
+def test_a_batch_may_repeat_tensors_and_mix_shapes(tiny, draw, store):
     matrices = [draw(shape, DType.int8) for shape in ((8, 256), (8, 256), (100, 900))]
-    tensors = [store(system, matrix, "int8") for matrix in matrices]
+    tensors = [store(tiny, matrix, "int8") for matrix in matrices]
     picks = [0, 1, 2, 0, 2, 2]
     xs = [draw((1 + n % 3, matrices[pick].shape[1]), DType.int8) for n, pick in enumerate(picks)]
-    result = gemv_batch(system, [(tensors[pick], x) for pick, x in zip(picks, xs, strict=True)])
+    result = gemv_batch(tiny, [(tensors[pick], x) for pick, x in zip(picks, xs, strict=True)])
     for y, x, pick in zip(result.output, xs, picks, strict=True):
         assert_product(y, x, matrices[pick].T)
 
 
 @pytest.mark.parametrize("options", [{"single_bank": True}, {}])
-def test_streams_can_be_sent_again(system, options, draw, store):
+def test_streams_can_be_sent_again(tiny, options, draw, store):
     weights, x = draw((64, 1024), DType.int8), draw((1024,), DType.int8)
-    gemv = plan_gemv(system, [(store(system, weights, "int8", rank=1), x)], **options)
+    gemv = plan_gemv(tiny, [(store(tiny, weights, "int8", rank=1), x)], **options)
     for _ in range(2):
         gemv.measure()
         assert_product(gemv.outputs()[0], x, weights.T)
@@ -135,18 +135,18 @@ def test_beside_npu_traffic_and_back_pressure(any_design, transposed, draw, stor
     np.testing.assert_array_equal(from_lines(reads.data, 600, 600, DType.int8), weights)
 
 
-def test_integer_sums_never_wrap(system):
+def test_integer_sums_never_wrap(tiny):
     jobs = [Job(Placement(1 << 17, 1, DType.int8, ()), np.full((1, 1 << 17, 1), -128, np.int8))]
     with pytest.raises(InputError, match="overflow"):
-        Product(system.device, Op.AXPY, jobs, DType.int8)
-    tensor = system.malloc((1, 1 << 17), "int8")
+        Product(tiny.device, Op.AXPY, jobs, DType.int8)
+    tensor = tiny.malloc((1, 1 << 17), "int8")
     tensor.write(np.full(tensor.shape, -128))
-    assert run(system, "gemv", tensor, np.full(1 << 17, -128)).output == 1 << 31
+    assert run(tiny, "gemv", tensor, np.full(1 << 17, -128)).output == 1 << 31
 
 
-def test_four_tokens_share_one_read(system, draw, store):
-    tensor = store(system, draw((512, 512), DType.float16), "float16")
-    one, four = (run(system, "gemm", tensor, draw((tokens, 512), DType.float16)) for tokens in (1, 4))
+def test_four_tokens_share_one_read(tiny, draw, store):
+    tensor = store(tiny, draw((512, 512), DType.float16), "float16")
+    one, four = (run(tiny, "gemm", tensor, draw((tokens, 512), DType.float16)) for tokens in (1, 4))
     assert one.phase.commands["MAC"] == four.phase.commands["MAC"]
     assert four.seconds < 2 * one.seconds
 
@@ -171,6 +171,6 @@ def test_four_tokens_share_one_read(system, draw, store):
         ("sum", [], {"axis": 2}, "axis"),
     ],
 )
-def test_bad_arguments(system, op, operands, options, message):
+def test_bad_arguments(tiny, op, operands, options, message):
     with pytest.raises(InputError, match=message):
-        run(system, op, system.malloc((4, 64), "int8"), *operands, **options)
+        run(tiny, op, tiny.malloc((4, 64), "int8"), *operands, **options)

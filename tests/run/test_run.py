@@ -38,7 +38,7 @@ def test_a_users_files_give_numpys_product(pfm, tmp_path, kind, stored, order):
     np.save(tmp_path / "w.npy", weights)
     np.save(tmp_path / "x.npy", x)
     files = "--weights", tmp_path / "w.npy", "--input", tmp_path / "x.npy", "--save", tmp_path / "out.npz"
-    assert run_json(pfm, *TINY, *files, "--pattern", "tile")["dtype"] == stored
+    assert run_json(pfm, *TINY, *files, "--pattern", "Tile")["dtype"] == stored
     with np.load(tmp_path / "out.npz") as saved:
         np.testing.assert_array_equal(saved["readback"], weights)
         np.testing.assert_array_equal(saved["y"], x.astype(float) @ weights.astype(float).T)

@@ -1,8 +1,6 @@
 """Plans, plan files and ``pfm map``."""
 
 import json
-import runpy
-from pathlib import Path
 from unittest.mock import Mock
 
 import pytest
@@ -143,9 +141,3 @@ def test_alpha_moves_the_optimum_along_the_front(pfm_map):
 def test_bad_input_exits_2_with_the_cause(pfm, arguments, message):
     code, out, err = pfm("map", *arguments.split())
     assert (code, out) == (2, "") and message in err
-
-
-@pytest.mark.slow
-def test_the_example_checks_itself(capsys):
-    runpy.run_path(str(Path(__file__).parents[2] / "examples" / "allocation.py"))
-    assert capsys.readouterr().out.splitlines()[-1].startswith("after freeing: 0 pages")

@@ -13,6 +13,7 @@ from pfm_sim.cli.common import (
     EngineOption,
     JsonOption,
     SeedOption,
+    parse_count,
     print_json,
     print_table,
 )
@@ -23,12 +24,10 @@ def parse_contexts(text: str) -> list[int]:
     """``4096``, ``4K``, or a batch such as ``4096,300,17``."""
     if re.search(r"[0-9],0[0-9]", text) or re.fullmatch(r"\s*[0-9]{1,3}(,[0-9]{3})\s*", text):
         raise InputError(f"--context {text!r} is ambiguous: drop a thousands comma, or repeat --context")
-    lengths = [
-        re.fullmatch(r"([0-9]{1,12})(k?)", part) for part in re.split(r"[,;\s]+", text.strip().lower())
-    ]
-    if not all(lengths):
+    lengths = [parse_count(part) for part in re.split(r"[,;\s]+", text.strip())]
+    if None in lengths:
         raise InputError(f"bad --context {text!r}: give lengths in tokens, such as 4096 or 4096,300,17")
-    return [int(length[1]) * (1024 if length[2] else 1) for length in lengths if length]
+    return [length or 0 for length in lengths]
 
 
 def command(

@@ -24,16 +24,27 @@ CommandsOption = Annotated[
 EnergyOption = Annotated[
     Path | None, typer.Option("--energy", metavar="FILE.toml", help="Override the energy table.")
 ]
+NpuOption = Annotated[str, typer.Option("--npu", metavar="a100|FILE.toml", help="The NPU's model.")]
+MappingOption = Annotated[
+    str,
+    typer.Option(metavar="NAME|FILE", help="solved, paper, facil, ianus, npu or a TOML file."),
+]
+ShapeOption = Annotated[str, typer.Option("--shape", metavar="OUTPUTSxINPUTS")]
 ReportOption = Annotated[Path | None, typer.Option("--report", metavar="FILE.html", help="Save a report.")]
 
 # Where a command's JSON goes. A sweep's threads each take their own.
 json_sink: ContextVar[Callable[[str], None]] = ContextVar("json_sink", default=print)
 
 
+def parse_count(text: str) -> int | None:
+    """``4096`` or ``4K``."""
+    count = re.fullmatch(r"([0-9]{1,18})(k?)", text.strip().lower())
+    return int(count[1]) * (1024 if count[2] else 1) if count else None
+
+
 def parse_shape(text: str) -> tuple[int, ...]:
     """``4096x512``, also with capitals, commas, spaces or ``4K``."""
-    sizes = [re.fullmatch(r"\s*([0-9]{1,18})(k?)\s*", part) for part in re.split("[x,*\u00d7]", text.lower())]
-    shape = tuple(int(size[1]) * (1024 if size[2] else 1) if size else 0 for size in sizes)
+    shape = tuple(parse_count(part) or 0 for part in re.split("[x,*\u00d7]", text.lower()))
     if len(shape) < 2 or 0 in shape:
         raise InputError(f"bad shape {text!r}: give positive sizes as OUTPUTSxINPUTS, such as 4096x512")
     return shape

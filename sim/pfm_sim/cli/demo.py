@@ -1,8 +1,6 @@
 """``pfm demo``: the main job under the solved mapping and under its rivals."""
 
-from typing import Annotated
-
-import typer
+from typing import Any
 
 from pfm_sim.cli.common import (
     DeviceOption,
@@ -10,6 +8,7 @@ from pfm_sim.cli.common import (
     EngineOption,
     JsonOption,
     SeedOption,
+    ShapeOption,
     parse_shape,
     print_json,
     print_table,
@@ -20,7 +19,7 @@ MAPPINGS = ("solved", "paper", "facil", "ianus")
 
 
 def command(
-    shape: Annotated[str, typer.Option(metavar="OUTPUTSxINPUTS")] = "4096x4096",
+    shape: ShapeOption = "4096x4096",
     dtype: DTypeOption = "float16",
     device: DeviceOption = "hbm2e",
     engine: EngineOption = "auto",
@@ -47,15 +46,7 @@ def command(
         print_json(runs)
     else:
         rows = [
-            (
-                name,
-                *(
-                    text
-                    for side in ("npu", "pim")
-                    for text in (f"{run[side]['gbps']:,.1f}", f"{run[side]['utilization']:.3f}")
-                ),
-                "yes" if run["verified"] else "NO",
-            )
+            (name, *_rate(run["npu"]), *_rate(run["pim"]), "yes" if run["verified"] else "NO")
             for name, run in runs.items()
         ]
         title = f"One copy of {'x'.join(map(str, weights.shape))} {kind.name} on {stack.name}"
@@ -65,3 +56,7 @@ def command(
     wrong = [name for name, run in runs.items() if not run["verified"]]
     if wrong:
         raise CheckError(f"wrong data under: {', '.join(wrong)}")
+
+
+def _rate(phase: dict[str, Any]) -> tuple[str, str]:
+    return f"{phase['gbps']:,.1f}", f"{phase['utilization']:.3f}"

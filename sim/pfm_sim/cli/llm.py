@@ -1,17 +1,24 @@
-"""pfm llm: whole-model inference on several systems."""
+"""``pfm llm``: whole-model inference on several systems."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from pfm_sim.cli.common import DeviceOption, JsonOption, ReportOption, SeedOption, print_json, print_table
+from pfm_sim.cli.common import (
+    DeviceOption,
+    JsonOption,
+    NpuOption,
+    ReportOption,
+    SeedOption,
+    print_json,
+    print_table,
+)
+from pfm_sim.formats import format_cell
 from pfm_spec.errors import InputError
 
 if TYPE_CHECKING:
     from pfm_sim.llm.results import Latency, LlmResult
-
-NpuOption = Annotated[str, typer.Option("--npu", metavar="a100|FILE.toml", help="The NPU's model.")]
 
 
 def command(
@@ -41,7 +48,7 @@ def command(
     npu: NpuOption = "a100",
     device: DeviceOption = "hbm2e",
     seed: SeedOption = 0,
-    json: JsonOption = False,
+    as_json: JsonOption = False,
 ) -> None:
     """Compare systems on a whole model: throughput, latency, energy and memory."""
     from pfm_sim.llm import read_requests, simulate, write_timeline
@@ -73,16 +80,14 @@ def command(
         from pfm_sim.report import llm_report
 
         llm_report(report, result)
-    if json:
+    if as_json:
         print_json(result.to_dict())
     else:
         _show(result)
 
 
 def _figure(value: float | None, scale: float = 1) -> str:
-    if value is None:
-        return "-"
-    return f"{value * scale:,.0f}" if value * scale >= 1000 else f"{value * scale:.4g}"
+    return "-" if value is None else format_cell(value * scale)
 
 
 def _latency(latency: "Latency | None") -> str:
@@ -137,15 +142,8 @@ def _show(result: "LlmResult") -> None:
     )
     for name, system in result.systems.items():
         split = f"{system.pim_channels} of each NPU's channels are PIM's" if system.pim_channels else ""
-        print(
-            f"{name}: "
-            + "; ".join(
-                filter(
-                    None,
-                    [system.summary, split, "each expert in one stack" * system.whole_experts, system.note],
-                )
-            )
-        )
+        remarks = [system.summary, split, "each expert in one stack" * system.whole_experts, system.note]
+        print(f"{name}: {'; '.join(filter(None, remarks))}")
     if settings["routing"]:
         print(f"Routing: {settings['routing']}.")
     if settings["skipped_requests"]:

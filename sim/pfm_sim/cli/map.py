@@ -11,6 +11,7 @@ from pfm_sim.cli.common import (
     DeviceOption,
     DTypeOption,
     JsonOption,
+    MappingOption,
     SeedOption,
     parse_shape,
     print_json,
@@ -26,7 +27,7 @@ def command(
     model: Annotated[str | None, typer.Argument(help="A preset, a config.json or its folder.")] = None,
     shape: Annotated[str | None, typer.Option(metavar="OUTPUTSxINPUTS", help="One tensor instead.")] = None,
     dtype: DTypeOption = "float16",
-    mapping: Annotated[str, typer.Option(help="solved, paper, facil, ianus, npu or a TOML file.")] = "solved",
+    mapping: MappingOption = "solved",
     order: Annotated[str, typer.Option(help="row or column.")] = "row",
     tokens: Annotated[int, typer.Option(help="Tokens that share a PIM pass.")] = 1,
     one_rank: Annotated[bool, typer.Option("--one-rank", help="Keep each tensor within a rank.")] = False,
@@ -47,15 +48,18 @@ def command(
     as_json: JsonOption = False,
 ) -> None:
     """Solve the mappings of a tensor or of a whole model."""
+    from pfm_sim.formats import check_picture_name
     from pfm_spec.device_file import load_device
     from pfm_spec.dtypes import DType
-    from pfm_spec.output import whole_file
+    from pfm_spec.output import check_writable, whole_file
     from pfm_sw.memory.panels import is_transposed
     from pfm_sw.memory.plan import TensorClass, classes_of, make_plan
     from pfm_sw.memory.plan_views import explain_address, pareto_front
     from pfm_sw.models import load_model
     from pfm_sw.solver.problem import Usage, alpha_for
 
+    check_picture_name(picture)
+    check_writable(picture, save)
     if (model is None) == (shape is None):
         raise InputError("give either a MODEL or --shape")
     if alpha is not None and pim_share is not None:

@@ -1,4 +1,4 @@
-"""pfm predict: the dispatcher's view of one operator."""
+"""``pfm predict``: the dispatcher's view of one operator."""
 
 from typing import Annotated
 
@@ -8,29 +8,31 @@ from pfm_sim.cli.common import (
     DeviceOption,
     DTypeOption,
     JsonOption,
+    MappingOption,
+    NpuOption,
     SeedOption,
+    ShapeOption,
     parse_shape,
     print_json,
     print_table,
 )
-from pfm_sim.cli.llm import NpuOption
 
 
 def command(
-    shape: Annotated[str, typer.Option(metavar="OUTPUTSxINPUTS")] = "4096x4096",
+    shape: ShapeOption = "4096x4096",
     tokens: Annotated[int, typer.Option(help="Tokens that pass through the matrix.")] = 1,
     dtype: DTypeOption = "float16",
-    mapping: Annotated[str, typer.Option(help="solved, paper, facil, ianus, npu or a file.")] = "solved",
+    mapping: MappingOption = "solved",
     npu: NpuOption = "a100",
     device: DeviceOption = "hbm2e",
     seed: SeedOption = 0,
-    json: JsonOption = False,
+    as_json: JsonOption = False,
 ) -> None:
     """Predict a matrix product's time on the NPU and in PIM, and where the two cross."""
     from pfm_sim.predict import CROSSOVER_LIMIT, predict
 
     result = predict(parse_shape(shape), tokens, dtype=dtype, mapping=mapping, npu=npu, device=device)
-    if json:
+    if as_json:
         print_json(result.to_dict())
         return
     print_table(

@@ -1,13 +1,11 @@
-"""pfm reproduce: the paper's tables beside ours."""
+"""``pfm reproduce``: the paper's tables beside ours."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from pfm_sim.cli.common import DeviceOption, JsonOption, SeedOption, print_json, print_table
-from pfm_sim.cli.llm import NpuOption
-from pfm_spec.errors import InputError
+from pfm_sim.cli.common import DeviceOption, JsonOption, NpuOption, SeedOption, print_json, print_table
 
 if TYPE_CHECKING:
     from pfm_sim.llm.reproduce import Reproduction
@@ -20,20 +18,19 @@ def command(
     npu: NpuOption = "a100",
     device: DeviceOption = "hbm2e",
     seed: SeedOption = 0,
-    json: JsonOption = False,
+    as_json: JsonOption = False,
 ) -> None:
     """Repeat the paper's evaluation, and show its figures beside ours."""
+    from pfm_sim.formats import check_picture_name
     from pfm_sim.llm.plots import plot
     from pfm_sim.llm.reproduce import reproduce
-    from pfm_spec.output import check_writable, whole_file
+    from pfm_spec.output import check_writable
 
-    if picture.suffix.lower() not in (".png", ".svg", ".pdf"):
-        raise InputError(f"{picture}: the plots' file must end in .png, .svg or .pdf")
+    check_picture_name(picture)
     check_writable(picture)
     result = reproduce(npu, device, seed)
-    with whole_file(picture) as partial:
-        plot(result, partial)
-    if json:
+    plot(result, picture)
+    if as_json:
         print_json(result.to_dict() | {"plot": str(picture)})
     else:
         _show(result)
@@ -41,8 +38,7 @@ def command(
 
 
 def _show(result: "Reproduction") -> None:
-    from pfm_sim.llm.plots import TITLES
-    from pfm_sim.llm.reproduce import SYSTEMS
+    from pfm_sim.llm.reproduce import SECTIONS, SYSTEMS
 
     print_table(
         "Bandwidth use",
@@ -58,7 +54,7 @@ def _show(result: "Reproduction") -> None:
             for row in result.bandwidth
         ),
     )
-    for section, title in TITLES.items():
+    for section, title in SECTIONS.items():
         print_table(
             f"{title}: speed-up over npu (wN: in N waves)",
             ["model", "batch", "in, out", *SYSTEMS],

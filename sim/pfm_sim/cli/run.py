@@ -11,6 +11,7 @@ from pfm_sim.cli.common import (
     EnergyOption,
     EngineOption,
     JsonOption,
+    MappingOption,
     ReportOption,
     SeedOption,
     parse_shape,
@@ -38,9 +39,7 @@ def command(
         Path | None, _option("X.npy", "Your own input: [inputs] or [tokens, inputs].", "--input")
     ] = None,
     tokens: Annotated[int | None, _option("N", "Rows of a random input.", min=1, max=4096)] = None,
-    mapping: Annotated[
-        str, _option("NAME|FILE", "solved, paper, facil, ianus, npu or a TOML file.")
-    ] = "solved",
+    mapping: MappingOption = "solved",
     plan: Annotated[Path | None, _option("FILE", "Take solved mappings from a plan of `pfm map`.")] = None,
     pattern: Annotated[str, _option("stream|tile", "The order in which the NPU reads.")] = "stream",
     npu_duty: Annotated[
@@ -62,7 +61,7 @@ def command(
     as_json: JsonOption = False,
 ) -> None:
     """Write a tensor, read it on the NPU side, multiply it in PIM, and check both."""
-    from pfm_sim.concurrent import parse_policy, run_concurrent
+    from pfm_sim.concurrent import burst_cycles, parse_policy, run_concurrent
     from pfm_sim.energy import load_energy_table
     from pfm_sim.progress import progress_bar
     from pfm_sim.run import run_tensor
@@ -76,9 +75,11 @@ def command(
     # Everything that can be refused is, before a build that may take a while.
     stack, table = load_device(device), load_energy_table(energy)
     choice, arbitration = parse_choice(mapping, stack.geometry), parse_policy(policy)
-    check_pattern(pattern)
+    check_pattern(pattern := pattern.lower())
     check_writable(save, report)
-    if split_ranks and npu_duty is None:
+    if npu_duty is not None:
+        burst_cycles(stack, npu_duty, burst_us)
+    elif split_ranks:
         raise InputError("--split-ranks needs --npu-duty")
     sizes = None if shape is None else parse_shape(shape)
     matrix, operand, kind = gather_inputs(stack, sizes, dtype, weights, x, tokens, seed)

@@ -10,6 +10,7 @@ from pfm_sim.cli.common import (
     EngineOption,
     JsonOption,
     SeedOption,
+    ShapeOption,
     parse_shape,
     print_json,
     print_table,
@@ -18,7 +19,7 @@ from pfm_spec.errors import CheckError
 
 
 def command(
-    shape: Annotated[str, typer.Option(metavar="OUTPUTSxINPUTS")] = "4096x4096",
+    shape: ShapeOption = "4096x4096",
     design: Annotated[
         list[str] | None,
         typer.Option(metavar="PRESET|FILE.toml", help="Compare these devices instead. May be repeated."),

@@ -9,9 +9,10 @@ import numpy as np
 
 from pfm_spec.bits import ceil_div
 from pfm_spec.errors import InputError
+from pfm_sw.dispatch.npu import ACTIVATION_BYTES
 from pfm_sw.models import Attention, Layer, Model
 
-ELEMENT_BYTES = 2  # weights, cache and activations alike
+ELEMENT_BYTES = ACTIVATION_BYTES  # weights and the cache have the same type
 BLOCK_TOKENS = 16  # the cache grows a block at a time
 PARALLELISMS = ("tensor", "expert")
 
@@ -141,7 +142,7 @@ class Graph:
 
     def cache_bytes(self, lengths: Any) -> Any:
         """The KV cache of sequences of these lengths. A window keeps one block more than it needs."""
-        blocks = -(-lengths // BLOCK_TOKENS)
+        blocks = ceil_div(lengths, BLOCK_TOKENS)
         kept = sum(
             layers * (np.minimum(blocks, ceil_div(window, BLOCK_TOKENS) + 1) if window else blocks)
             for window, layers in self._windows

@@ -46,10 +46,8 @@ def _with_fixed_experts(study: Study, design: Design, whole: bool) -> Floats:
     shares = np.array([pricer.model.pim_channels for pricer in pricers])[:, None]
     unified, seconds = study.pricer(DESIGNS["pfm"], 0, whole), np.zeros((len(pricers), len(numbers)))
     for (counts, rank), op in product(zip(samples, cycle(ranks)), operators):
-        choices, fastest = (
-            (rank[counts > 0] < numbers[:, None]).astype(float),
-            unified.experts(op, counts).work,
-        )
+        choices = (rank[counts > 0] < numbers[:, None]).astype(float)
+        fastest = unified.experts(op, counts).work
         for pricer, total in zip(pricers, seconds, strict=True):
             pim = fastest.pim / (pricer.model.pim_channels or 1)
             total += replace(pricer.experts(op, counts).work, pim=pim, setup=fastest.setup).seconds(choices)

@@ -9,14 +9,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from pfm_sim.llm import paper
-from pfm_sim.llm.reproduce import SYSTEMS, Reproduction
-
-TITLES = {
-    "latency": "Latency, batch 1 and 4",
-    "throughput": "Throughput, batch 128 to 512",
-    "prefill": "Prefill, batch 1 and 4",
-    "moe": "MoE block, all batches",
-}
+from pfm_sim.llm.reproduce import SECTIONS, SYSTEMS, Reproduction
+from pfm_spec.output import whole_file
 
 
 def plot(result: Reproduction, path: Path) -> None:
@@ -43,7 +37,7 @@ def plot(result: Reproduction, path: Path) -> None:
     )
     summary.set_xticks(range(len(labels)), labels, rotation=40, ha="right")
 
-    for axes, (section, title) in zip(sections, TITLES.items(), strict=True):
+    for axes, (section, title) in zip(sections, SECTIONS.items(), strict=True):
         cases = [case for case in result.cases if case.section == section]
         models = list(dict.fromkeys(case.model for case in cases))
         series = {
@@ -52,7 +46,8 @@ def plot(result: Reproduction, path: Path) -> None:
         }
         _bars(axes, f"{title}: speed-up over npu", models, series)
         axes.axhline(1, color="black", linewidth=0.8)
-    figure.savefig(path, dpi=90)
+    with whole_file(path) as partial:
+        figure.savefig(partial, dpi=90)
 
 
 def _bars(axes: Axes, title: str, labels: list[str], series: dict[str, Any]) -> None:

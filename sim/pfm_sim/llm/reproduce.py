@@ -3,7 +3,7 @@
 from dataclasses import asdict, dataclass
 from itertools import product
 from statistics import mean
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from pfm_sim.calibration import calibration_for
 from pfm_sim.llm import paper
@@ -14,6 +14,7 @@ from pfm_sim.llm.routing import DEFAULT_SKEW, load_routing
 from pfm_sim.llm.study import Study
 from pfm_sim.llm.systems import DESIGNS
 from pfm_sim.progress import progress_bar
+from pfm_sim.tabular import Tabular
 from pfm_spec.device_file import DeviceLike, load_device
 from pfm_spec.dtypes import DType
 from pfm_spec.errors import InputError
@@ -21,10 +22,13 @@ from pfm_sw.dispatch.measurements import Measurements, lay_out
 from pfm_sw.dispatch.npu import NpuLike, load_npu
 from pfm_sw.models import load_model
 
-if TYPE_CHECKING:
-    import pandas as pd
-
-SYSTEMS = ("npu", "psm", "psm-channels", "pum", "pfm-paper", "pfm", "oracle")
+SYSTEMS = tuple(name for name, design in DESIGNS.items() if not design.analytical)
+SECTIONS = {
+    "latency": "Latency, batch 1 and 4",
+    "throughput": "Throughput, batch 128 to 512",
+    "prefill": "Prefill, batch 1 and 4",
+    "moe": "MoE block, all batches",
+}
 
 
 @dataclass(frozen=True)
@@ -39,7 +43,7 @@ class Bandwidth:
 
 @dataclass(frozen=True)
 class Case:
-    section: str  # latency, prefill, throughput or moe
+    section: str  # of SECTIONS
     model: str
     batch: int
     lengths: tuple[int, int] | None
@@ -61,21 +65,20 @@ class Comparison:
 
 
 @dataclass(frozen=True)
-class Reproduction:
+class Reproduction(Tabular):
     bandwidth: tuple[Bandwidth, ...]
     cases: tuple[Case, ...]
     comparisons: tuple[Comparison, ...]
     configuration: dict[str, Any]
     assumptions: tuple[str, ...] = paper.ASSUMPTIONS
 
+    column_separator = "_"
+
     def to_dict(self) -> dict[str, Any]:
         return asdict(self)
 
-    def to_frame(self) -> "pd.DataFrame":
-        """A row for each case."""
-        import pandas as pd
-
-        return pd.json_normalize([asdict(case) for case in self.cases], sep="_")
+    def records(self) -> list[dict[str, Any]]:
+        return [asdict(case) for case in self.cases]
 
 
 def reproduce(npu: NpuLike = "a100", device: DeviceLike = "hbm2e", seed: int = 0) -> Reproduction:
@@ -126,16 +129,10 @@ def _cases(study: Study) -> list[Case]:
 
 def _moe_cases(studies: list[Study]) -> list[Case]:
     seconds = {system: block_seconds(studies, DESIGNS[system]) for system in SYSTEMS}
+    by_study = ({system: each[n] for system, each in seconds.items()} for n in range(len(studies)))
     return [
-        Case(
-            "moe",
-            study.graph.model.name,
-            study.batch,
-            None,
-            {name: each[n] for name, each in seconds.items()},
-            {},
-        )
-        for n, study in enumerate(studies)
+        Case("moe", study.graph.model.name, study.batch, None, times, {})
+        for study, times in zip(studies, by_study, strict=True)
     ]
 
 
@@ -145,14 +142,10 @@ def _bandwidth(measurements: Measurements) -> list[Bandwidth]:
         for shape, percent in zip(paper.SHAPES, percents, strict=True):
             matrix = lay_out(device, shape, DType.float16, DESIGNS[system].mappings[0], 1)
             if side == "npu":
-                peak, gbps = (
-                    device.pin_gbps,
-                    measurements.read(matrix, "stream").utilization * device.pin_gbps,
-                )
+                peak = device.pin_gbps
+                gbps = measurements.read(matrix, "stream").utilization * peak
             else:
-                peak, gbps = (
-                    device.pim_bound_gbps,
-                    matrix.bytes / measurements.multiply(matrix, 1).seconds / 1e9,
-                )
+                peak = device.pim_bound_gbps
+                gbps = matrix.bytes / measurements.multiply(matrix, 1).seconds / 1e9
             rows.append(Bandwidth(system, side, f"{shape[0]}x{shape[1]}", gbps / peak, gbps, percent / 100))
     return rows

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from dataclasses import asdict, dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -10,9 +10,7 @@ from numpy.typing import ArrayLike
 from pfm_sim.llm.graph import Graph
 from pfm_sim.llm.scheduler import Schedule
 from pfm_sim.llm.step import Cost
-
-if TYPE_CHECKING:
-    import pandas as pd
+from pfm_sim.tabular import Tabular
 
 METHOD = "composed from cached RTL measurements of one stack and a fitted NPU roofline"
 
@@ -80,11 +78,13 @@ class SystemResult:
 
 
 @dataclass(frozen=True)
-class LlmResult:
+class LlmResult(Tabular):
     graph: Graph
     configuration: dict[str, Any]  # everything that the run was given, with defaults filled in
     capacity_bytes: int  # of one NPU
     systems: dict[str, SystemResult]
+
+    column_separator = "_"
 
     def to_dict(self) -> dict[str, Any]:
         return {
@@ -98,13 +98,9 @@ class LlmResult:
             "systems": {name: result.to_dict() for name, result in self.systems.items()},
         }
 
-    def to_frame(self) -> "pd.DataFrame":
-        """A row for each system."""
-        import pandas as pd
-
+    def records(self) -> list[dict[str, Any]]:
         rows = [{"system": name} | result.to_dict() for name, result in self.systems.items()]
-        present = [{key: value for key, value in row.items() if value is not None} for row in rows]
-        return pd.json_normalize(present, sep="_").drop(columns="operators")
+        return [{k: v for k, v in row.items() if v is not None and k != "operators"} for row in rows]
 
 
 def tally(graph: Graph, schedule: Schedule) -> tuple[tuple[OperatorUse, ...], Cost]:

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from pfm_spec.bits import ceil_div
 from pfm_spec.errors import InputError
 from pfm_spec.user_files import read_json, read_text
+from pfm_sw.kernels.pim_requests import Integers
 from pfm_sw.models import Experts
-
-Integers = NDArray[np.int64]
 
 DEFAULT_SKEW = 0.45  # the best fit to DeepSeek's measured routing (deepseek-ai/ESFT)
 MAX_TRACE_BYTES = 256 << 20
@@ -30,7 +30,7 @@ class Routing:
     def draw(self, tokens: int) -> Iterator[Integers]:
         """Tokens for each expert, in several sample steps. They are the same for every system."""
         # Few tokens vary more from step to step. Every layer gives as many samples as any other.
-        rounds = -(-(48 if tokens <= 16 else 12) // len(self.totals))
+        rounds = ceil_div(48 if tokens <= 16 else 12, len(self.totals))
         random = np.random.default_rng([self.seed, tokens])
         for totals in self.totals * rounds:
             pool = len(totals) - 1

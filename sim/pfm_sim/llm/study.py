@@ -55,12 +55,8 @@ def simulate(
 
     ``npus`` defaults to the smallest power of two that holds the weights and the longest request.
     """
-    model, designs, npu, device = (
-        load_model(model),
-        parse_systems(systems),
-        load_npu(npu),
-        load_device(device),
-    )
+    model, designs = load_model(model), parse_systems(systems)
+    npu, device = load_npu(npu), load_device(device)
     continuous = requests is not None
     batch = _checked("batch", batch, SERVING_BATCH if continuous else 1, MAX_BATCH)
     if requests is None:
@@ -70,7 +66,7 @@ def simulate(
     elif input_len is not None or output_len is not None:
         raise InputError("a request file gives its own lengths: leave out input_len and output_len")
     elif not isinstance(requests, Requests):
-        requests = read_requests(Path(requests))
+        requests = read_requests(requests)
     files = [Path(file) for file in ([routing] if isinstance(routing, str | Path) else routing)]
     routed = _routing(model, files, skew, seed)
 

@@ -16,9 +16,7 @@ class Design:
     mappings: tuple[str, ...] = ("solved",)  # with several, each side gets whichever is best for it
     pre_tiled: bool = False  # the NPU's weights need suit nobody else, and are stored tile by tile
     has_pim: bool = True
-    separated_by: tuple[
-        str, ...
-    ] = ()  # how the cache's memory may be parted from the weights': rows, channels
+    separated_by: tuple[str, ...] = ()  # how the cache may be parted from the weights: rows, channels
     analytical: bool = False  # UPMEM
     summary: str = "dual-view mappings, under the caller's policy"
 

@@ -47,13 +47,8 @@ def _events(graph: Graph, runs: list[Run]) -> Iterator[Event]:
         yield {"ph": "M", "tid": tid, "name": "thread_name", "args": {"name": track}}
     for run in runs:
         details = {"steps": run.repeats, "decoding": run.decoding, "prompt_tokens": run.prompt_tokens}
-        name = (
-            "prefill"
-            if run.prompt_tokens
-            else "decode, in overlapping halves"
-            if run.step.halves
-            else "decode"
-        )
+        decode = "decode, in overlapping halves" if run.step.halves else "decode"
+        name = "prefill" if run.prompt_tokens else decode
         yield _slice("steps", name, run.start, run.seconds, **details)
         yield {"ph": "C", "name": "KV cache", "ts": run.start * 1e6, "args": {"GiB": run.cache_bytes / 2**30}}
     decodes = [run for run in runs if not run.prompt_tokens]

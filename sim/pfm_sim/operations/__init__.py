@@ -7,6 +7,7 @@ from pfm_sim.operations.products import Gemv, gemv_batch, plan_gemv
 from pfm_sim.operations.result import Result
 from pfm_sim.tensor import Tensor
 from pfm_spec.errors import InputError
+from pfm_sw.dispatch.policies import check_device
 
 if TYPE_CHECKING:
     from pfm_sim.system import System
@@ -15,7 +16,7 @@ __all__ = ["OPERATIONS", "Gemv", "Result", "gemv_batch", "plan_gemv", "run"]
 
 # Each operation's implementation, the operands that it needs, and what else it takes, by position or name.
 _TABLE: dict[str, tuple[Any, tuple[str, ...], tuple[str, ...]]] = {
-    **dict.fromkeys(("gemv", "gemm", "gemv_transposed"), (products.run, ("x",), ("scales", "group_size"))),
+    **dict.fromkeys(products.NAMES, (products.run, ("x",), ("scales", "group_size"))),
     **dict.fromkeys(("add", "mul"), (lanewise.run, ("other",), ("out",))),
     **dict.fromkeys(("relu", "gelu", "silu", "exp"), (lanewise.run, (), ("out",))),
     **dict.fromkeys(("sum", "max"), (reductions.run, (), ("axis",))),
@@ -23,14 +24,17 @@ _TABLE: dict[str, tuple[Any, tuple[str, ...], tuple[str, ...]]] = {
 OPERATIONS = tuple(_TABLE)
 
 
+def check_operation(op: str) -> None:
+    if op not in OPERATIONS:
+        raise InputError(f"unknown operation {op!r}: use one of {', '.join(OPERATIONS)}")
+
+
 def run(
     system: "System", op: str, tensor: Tensor, *operands: Any, device: str = "pim", **options: Any
 ) -> Result:
     """Run ``op`` on one side. The NPU side's time is that of its memory traffic alone."""
-    if op not in _TABLE:
-        raise InputError(f"unknown operation {op!r}: use one of {', '.join(OPERATIONS)}")
-    if device not in ("npu", "pim"):
-        raise InputError(f"unknown device {device!r}: use npu or pim")
+    check_operation(op)
+    check_device(device)
     implementation, needed, optional = _TABLE[op]
     names = needed + optional
     given = dict(zip(names, operands, strict=False))

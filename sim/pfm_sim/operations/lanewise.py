@@ -55,8 +55,9 @@ def _in_pim(op: str, first: Tensor, second: Operand, out: Tensor) -> list["Phase
     """A unit reaches only its own bank, so the NPU brings over an operand that lies elsewhere."""
 
     def is_near(operand: Operand) -> bool:
-        same_order = isinstance(operand, Tensor) and operand.order == out.order
-        return same_order and isinstance(operand, Tensor) and share_banks(operand.placement, target)
+        if not isinstance(operand, Tensor):
+            return False
+        return operand.order == out.order and share_banks(operand.placement, target)
 
     target, phases = out.placement, list["Phase"]()
     first_near, second_near = is_near(first), is_near(second)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
 from pfm_sim.operations.result import Result, timed_read
 from pfm_sim.tensor import Tensor
@@ -14,15 +14,15 @@ from pfm_spec.bits import ceil_div
 from pfm_spec.dtypes import DType
 from pfm_spec.errors import InputError
 from pfm_spec.pim import Op
-from pfm_sw.kernels.elements import convert, is_integer, real_array
+from pfm_sw.kernels.elements import Array, convert, holds_integers, is_integer, operand_type, real_array
 from pfm_sw.kernels.product import Job, Product
 
 if TYPE_CHECKING:
     from pfm_sim.phase import Phase
     from pfm_sim.system import System
 
+NAMES = ("gemv", "gemm", "gemv_transposed")
 GROUP_MULTIPLE = 32
-Array = NDArray[Any]
 
 
 def check_tensors(system: "System", *tensors: Tensor) -> None:
@@ -47,18 +47,19 @@ class _Call:
     def check(cls, tensor: Tensor, x: ArrayLike, transposed: bool) -> "_Call":
         if len(tensor.shape) > 2 and (transposed or tensor.order == "column"):
             raise InputError(f"a transposed or column-order product needs a matrix, not {tensor}")
-        values, shape = (
-            real_array(x),
-            (1, *tensor.shape) if len(tensor.shape) == 1 and transposed else tensor.shape,
-        )
+        values = real_array(x)
+        shape = (1, *tensor.shape) if len(tensor.shape) == 1 and transposed else tensor.shape
         inputs, outputs = (shape[0], shape[1:]) if transposed else (shape[-1], shape[:-1])
         if values.shape[-1:] != (inputs,) or not values.size:
             raise InputError(f"x must have the shape ({inputs},) or (tokens, {inputs}), not {values.shape}")
-        operand_type = tensor.dtype
-        if is_integer(tensor.dtype):
-            operand_type = DType.int8 if values.dtype.kind in "iub" else DType.float16
-        tokens = convert(values, operand_type).reshape(-1, inputs)
-        return cls(tensor, tokens, operand_type, transposed, (*values.shape[:-1], *outputs))
+        kind = operand_type(tensor.dtype, holds_integers(values))
+        return cls(
+            tensor,
+            convert(values, kind).reshape(-1, inputs),
+            kind,
+            transposed,
+            (*values.shape[:-1], *outputs),
+        )
 
     def with_scales(self, scales: ArrayLike, group: int | None) -> "_Call":
         rows, columns = math.prod(self.tensor.shape[:-1]), self.tensor.shape[-1]
@@ -116,10 +117,10 @@ class Gemv:
         self._calls, first = calls, calls[0]
         self._system = first.tensor.system
         scaled_operand = first.op == Op.AXPY and first.scales is not None and is_integer(first.operand_type)
-        operand_type = DType.float16 if scaled_operand else first.operand_type
+        kind = DType.float16 if scaled_operand else first.operand_type
         jobs = [call.job() for call in calls]
         self.product = Product(
-            self._system.device, first.op, jobs, operand_type, group=first.group, single_bank=single_bank
+            self._system.device, first.op, jobs, kind, group=first.group, single_bank=single_bank
         )
         self.streams = self.product.streams
         self.useful_bytes = sum(job.placement.useful_bytes for job in jobs)

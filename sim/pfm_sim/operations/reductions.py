@@ -6,10 +6,9 @@ import numpy as np
 
 from pfm_sim.operations.result import Result, timed_read
 from pfm_sim.tensor import Tensor
-from pfm_spec.dtypes import DType
 from pfm_spec.errors import InputError
 from pfm_spec.pim import Op
-from pfm_sw.kernels.elements import NUMPY_TYPE, is_integer
+from pfm_sw.kernels.elements import NUMPY_TYPE, is_integer, operand_type
 from pfm_sw.kernels.product import Job, Product
 
 if TYPE_CHECKING:
@@ -31,18 +30,13 @@ def run(op: str, tensor: Tensor, device: str, axis: int | None = None) -> Result
         with np.errstate(all="ignore"):
             return Result((np.sum if op == "sum" else np.max)(values, axis), device, tuple(phases))
 
-    placement, operand_type = tensor.placement, DType.int8 if integer else tensor.dtype
+    placement, kind = tensor.placement, operand_type(tensor.dtype, integer_inputs=True)
     across = axis is None or axis % dimensions == contiguous
     if across:
-        code, ones = (
-            Op.DOT if op == "sum" else Op.HMAX,
-            np.ones((1, placement.columns), NUMPY_TYPE[operand_type]),
-        )
+        code, ones = Op.DOT if op == "sum" else Op.HMAX, np.ones((1, placement.columns), NUMPY_TYPE[kind])
     else:
         code, ones = Op.AXPY if op == "sum" else Op.VMAX, np.ones((1, placement.rows, 1), np.int8)
-    product = Product(
-        tensor.system.device, code, [Job(placement, ones)], operand_type, join_rows=axis is None
-    )
+    product = Product(tensor.system.device, code, [Job(placement, ones)], kind, join_rows=axis is None)
     phase = tensor.system.measure(product.streams, side="pim", useful_bytes=placement.useful_bytes)
     shape = () if axis is None else tuple(np.delete(tensor.shape, axis))
     output = product.outputs()[0].reshape(shape, order="F" if tensor.order == "column" else "C")

@@ -5,13 +5,15 @@ from typing import TYPE_CHECKING, Any
 
 from numpy.typing import NDArray
 
+from pfm_sim.tabular import Tabular
+
 if TYPE_CHECKING:
     from pfm_sim.phase import Phase
     from pfm_sim.tensor import Tensor
 
 
 @dataclass(frozen=True)
-class Result:
+class Result(Tabular):
     output: Any  # an array, or the Tensor that an element-wise operation left in memory
     device: str
     phases: tuple["Phase", ...]  # one after another; any before the last move operands on the NPU side

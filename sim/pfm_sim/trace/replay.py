@@ -3,23 +3,21 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from pfm_sim.phase import Phase
 from pfm_sim.system import System, require_ok
+from pfm_sim.tabular import Tabular
 from pfm_sim.timeline import Timeline
 from pfm_sim.trace.reader import TraceReader
 from pfm_sim.trace.scan import Format
 from pfm_spec.device import LINE_BYTES
 
-if TYPE_CHECKING:
-    import pandas as pd
-
 
 @dataclass(frozen=True)
-class TraceRun:
+class TraceRun(Tabular):
     """``requests`` and ``completed`` count the file's accesses, which are joined into ``line_requests``."""
 
     format: str
@@ -32,12 +30,6 @@ class TraceRun:
     def to_dict(self) -> dict[str, Any]:
         own = {name: value for name, value in vars(self).items() if name != "phase"}
         return {"device": self.phase.device.name} | own | self.phase.to_dict()
-
-    def to_frame(self) -> "pd.DataFrame":
-        """One row."""
-        import pandas as pd
-
-        return pd.json_normalize(self.to_dict())
 
 
 def replay_trace(

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -10,21 +10,18 @@ from numpy.typing import ArrayLike
 from pfm_spec.bits import ceil_div
 from pfm_spec.device import MAX_TOKENS
 from pfm_spec.dtypes import DType
+from pfm_spec.mapping import Mapping
 from pfm_sw.dispatch.measurements import Matrix, Measurements, Pass, Reading, lay_out
 from pfm_sw.dispatch.npu import ACTIVATION_BYTES, Npu, matrix_demands
 from pfm_sw.dispatch.work import IN_TURN, SEPARATE, Contention, Floats, Work
+from pfm_sw.kernels.pim_requests import Integers
+from pfm_sw.kernels.register_plan import passes_for
 from pfm_sw.models import Attention
-from pfm_sw.solver.solve import MappingLike
+from pfm_sw.solver.solve import MappingLike, parse_choice
 
 MAX_PARTS = 64  # of a launch with few pieces; they bound the policies' search
 MEASURED_GROUP = 8  # query heads to a KV head; more are priced as several such groups
 PLAIN_SHAPE = (4096, 4096)  # stands for activations, which the built-in mapping holds
-
-
-def passes_for(tokens: Any, most: int = MAX_TOKENS) -> tuple[Any, Any]:
-    """The PIM kernel reads the weights in equal passes: how many, and with how many tokens each."""
-    passes = -(-tokens // most)
-    return passes, -(-tokens // passes)
 
 
 @dataclass(frozen=True)
@@ -43,15 +40,18 @@ class CostModel:
 
     measurements: Measurements
     npu: Npu
-    mappings: tuple[MappingLike, ...] = (
-        "solved",
-    )  # with several, each side is given whichever is best for it
+    mappings: tuple[MappingLike, ...] = ("solved",)  # with several, each side gets whichever is best for it
     solved_for: int = 1  # tokens in a PIM pass, as the solver is told
     pre_tiled: bool = False  # weights are stored in the order of the NPU's tiles, so that it streams them
     has_pim: bool = True
     weights_in_pim: bool = True  # False: PIM reaches only the cache
     pim_channels: float = 0  # the share of channels that only PIM reaches; 0: both sides reach all
     overlap: bool = True  # both sides may run at once
+
+    @cached_property
+    def _choices(self) -> list[str | Mapping]:
+        """Files are read here, so that what is cached goes by their contents and not by their names."""
+        return [parse_choice(mapping, self.measurements.device.geometry) for mapping in self.mappings]
 
     @property
     def contention(self) -> Contention:
@@ -75,7 +75,8 @@ class CostModel:
         """One stack's part of a matrix, or all of it, under each of the mappings."""
         part = shape if whole else (ceil_div(shape[0], self.npu.stacks), shape[1])
         return [
-            lay_out(self.measurements.device, part, dtype, name, self.solved_for) for name in self.mappings
+            lay_out(self.measurements.device, part, dtype, choice, self.solved_for)
+            for choice in self._choices
         ]
 
     def reading(self, layouts: Sequence[Matrix], tokens: int) -> Reading:
@@ -112,7 +113,7 @@ class CostModel:
         )
         return Priced(work, flops, (weights + activations) * reading.joules_per_byte, joules * copies)
 
-    def _passes(self, layouts: Sequence[Matrix], counts: ArrayLike) -> tuple[float, Floats, Floats]:
+    def _passes(self, layouts: Sequence[Matrix], counts: Integers) -> tuple[float, Floats, Floats]:
         """Set-up time, streaming time and energy."""
         passes, sizes = passes_for(counts, layouts[0].tokens_per_pass)
         table = np.zeros((MAX_TOKENS + 1, len(Pass._fields)))
@@ -126,7 +127,7 @@ class CostModel:
     def attention(self, attention: Attention, sequences: int, cached_tokens: float) -> Priced:
         """One new token in each sequence, over ``cached_tokens`` in all. All count as of mean length."""
         heads, kv_heads, head_dim = attention.heads, attention.kv_heads, attention.attended_dim
-        readings = (self.measurements.read_cache(kv_heads, head_dim, name) for name in self.mappings)
+        readings = (self.measurements.read_cache(kv_heads, head_dim, choice) for choice in self._choices)
         reading = max(readings, key=lambda reading: reading.utilization)
         size = np.array([cached_tokens * attention.cached_elements * ACTIVATION_BYTES])
         flops = np.array([4.0 * cached_tokens * heads * head_dim])

@@ -4,11 +4,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
 from pfm_sw.dispatch.npu import Npu, matrix_demands
-
-Floats = NDArray[np.float64]
+from pfm_sw.dispatch.work import Floats
 
 
 @dataclass(frozen=True)

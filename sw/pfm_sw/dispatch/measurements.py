@@ -7,16 +7,15 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from pfm_spec.device import MAX_TOKENS, Device
+from pfm_spec.device import Device
 from pfm_spec.dtypes import DType
 from pfm_spec.mapping import Mapping
 from pfm_spec.pim import Op
 from pfm_sw.dispatch.work import Contention
-from pfm_sw.kernels.elements import is_integer
-from pfm_sw.kernels.register_plan import RegisterPlan
-from pfm_sw.memory.panels import cut, lines_in_row, widest_bits
-from pfm_sw.solver.problem import Problem, Usage
-from pfm_sw.solver.solve import MappingLike, parse_choice, solve
+from pfm_sw.kernels.elements import operand_type
+from pfm_sw.kernels.register_plan import most_tokens
+from pfm_sw.memory.panels import choose_panels, lines_in_row
+from pfm_sw.solver.problem import Usage
 
 
 @dataclass(frozen=True)
@@ -41,15 +40,12 @@ class Matrix:
     @property
     def kernel(self) -> tuple[Op, DType]:
         """The PIM operation that multiplies it, and the type of its operands."""
-        for_integers = DType.int8 if self.integer_inputs else DType.float16
-        return Op.AXPY if self.transposed else Op.DOT, for_integers if is_integer(self.dtype) else self.dtype
+        return Op.AXPY if self.transposed else Op.DOT, operand_type(self.dtype, self.integer_inputs)
 
     @cached_property
     def tokens_per_pass(self) -> int:
-        """The most that a unit's registers hold."""
-        op, operand_type = self.kernel
-        counts = range(1, MAX_TOKENS + 1)
-        return max(n for n in counts if RegisterPlan(op, self.dtype, operand_type, n, 1).vector_slots)
+        op, inputs = self.kernel
+        return most_tokens(op, self.dtype, inputs)
 
     @property
     def bytes(self) -> float:
@@ -58,15 +54,11 @@ class Matrix:
 
 @cache
 def lay_out(
-    device: Device, shape: tuple[int, int], dtype: DType, mapping: MappingLike, tokens: int
+    device: Device, shape: tuple[int, int], dtype: DType, mapping: str | Mapping, tokens: int
 ) -> Matrix:
     """What ``malloc(shape, dtype, mapping=mapping, tokens=tokens)`` would make."""
-    choice = parse_choice(mapping, device.geometry)
-    panels = []
-    for piece in cut(lines_in_row(shape[1], dtype), widest_bits(device.geometry, choice == "solved")):
-        problem = Problem(device, piece.width_bits, dtype, Usage(tokens=tokens))
-        panels.append((piece.width_bits, solve(problem, choice) if isinstance(choice, str) else choice))
-    return Matrix(*shape, dtype, tuple(panels))
+    panels = choose_panels(device, lines_in_row(shape[1], dtype), dtype, mapping, Usage(tokens=tokens))
+    return Matrix(*shape, dtype, tuple((piece.width_bits, chosen) for piece, chosen in panels.items()))
 
 
 @dataclass(frozen=True)
@@ -117,7 +109,7 @@ class Measurements(Protocol):
         """For at most ``matrix.tokens_per_pass`` tokens."""
         ...
 
-    def read_cache(self, kv_heads: int, head_dim: int, mapping: MappingLike) -> Reading: ...
+    def read_cache(self, kv_heads: int, head_dim: int, mapping: str | Mapping) -> Reading: ...
 
     def attend(self, heads: int, kv_heads: int, head_dim: int) -> Attending: ...
 

@@ -5,7 +5,8 @@ from dataclasses import astuple, dataclass
 
 import numpy as np
 
-from pfm_spec.device import BURSTS_PER_LINE, LINE_BYTES, Device
+from pfm_spec.bits import ceil_div
+from pfm_spec.device import BURST_BYTES, LINE_BYTES, Device
 from pfm_spec.errors import CheckError
 from pfm_spec.mapping import default_mapping
 from pfm_spec.pim import TRANSFER, Combine, Op
@@ -42,7 +43,7 @@ def message_streams(device: Device, message: Message) -> list[Stream]:
     pcs = np.arange(geometry.pcs)
     addresses = default_mapping(geometry).address_of(pcs << geometry.location.offsets["pc"])
     cells = Cells(addresses, 0 * pcs, pcs, 0 * pcs, 0 * pcs, 0 * pcs)
-    bursts = -(-_LAYOUT.size * BURSTS_PER_LINE // LINE_BYTES)
+    bursts = ceil_div(_LAYOUT.size, BURST_BYTES)
     streams = []
     for pc in range(geometry.pcs):
         data = empty_lines(2)

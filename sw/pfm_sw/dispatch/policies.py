@@ -13,6 +13,11 @@ Policy = Callable[[Work], Any]
 DEVICES = ("npu", "pim")
 
 
+def check_device(device: str) -> None:
+    if device not in DEVICES:
+        raise InputError(f"unknown device {device!r}: use {' or '.join(DEVICES)}")
+
+
 def faster(work: Work) -> Any:
     """The paper's rule: each piece goes whole to the device that is faster for it."""
     return work.pim + work.setup < work.npu

@@ -12,6 +12,8 @@ from pfm_spec.dtypes import DType
 from pfm_spec.errors import InputError
 from pfm_sw.bus import Lines
 
+Array = NDArray[Any]
+
 # An array of int4 has one element in each int8.
 NUMPY_TYPE: dict[DType, np.dtype[Any]] = {
     DType.float16: np.dtype(np.float16),
@@ -25,11 +27,22 @@ def is_integer(dtype: DType) -> bool:
     return NUMPY_TYPE[dtype].kind == "i"
 
 
+def operand_type(weights: DType, integer_inputs: bool = False) -> DType:
+    """What a product's input is rounded to. Integer weights meet int8 or float16."""
+    if not is_integer(weights):
+        return weights
+    return DType.int8 if integer_inputs else DType.float16
+
+
+def holds_integers(array: Array) -> bool:
+    return array.dtype.kind in "iub"
+
+
 def line_elements(dtype: DType) -> int:
     return 8 * LINE_BYTES // dtype.bits
 
 
-def real_array(array: ArrayLike) -> NDArray[Any]:
+def real_array(array: ArrayLike) -> Array:
     try:
         values = np.asarray(array)
     except (TypeError, ValueError) as error:
@@ -39,7 +52,7 @@ def real_array(array: ArrayLike) -> NDArray[Any]:
     return values
 
 
-def convert(array: ArrayLike, dtype: DType) -> NDArray[Any]:
+def convert(array: ArrayLike, dtype: DType) -> Array:
     """Round floats to nearest even. Refuse what would overflow, and fractions for an integer type."""
     values, target = real_array(array), NUMPY_TYPE[dtype]
     if values.dtype == target and dtype != DType.int4:
@@ -58,7 +71,7 @@ def convert(array: ArrayLike, dtype: DType) -> NDArray[Any]:
     return result
 
 
-def pad_columns(array: NDArray[Any], multiple: int) -> NDArray[Any]:
+def pad_columns(array: Array, multiple: int) -> Array:
     """A C-contiguous copy whose last dimension is filled up with zeros."""
     columns = array.shape[-1]
     padded = np.zeros((*array.shape[:-1], ceil_div(columns, multiple) * multiple), array.dtype)
@@ -68,13 +81,13 @@ def pad_columns(array: NDArray[Any], multiple: int) -> NDArray[Any]:
 
 def to_lines(matrix: ArrayLike, dtype: DType) -> Lines:
     """Row after row, each padded with zeros to whole lines. Of two int4, the first is the low half."""
-    data: NDArray[Any] = pad_columns(convert(matrix, dtype), line_elements(dtype)).view(np.uint8)
+    data: Array = pad_columns(convert(matrix, dtype), line_elements(dtype)).view(np.uint8)
     if dtype == DType.int4:
         data = data[..., ::2] & 15 | data[..., 1::2] << 4
     return data.reshape(-1, LINE_BYTES)
 
 
-def from_lines(lines: Lines, rows: int, columns: int, dtype: DType) -> NDArray[Any]:
+def from_lines(lines: Lines, rows: int, columns: int, dtype: DType) -> Array:
     """The inverse of ``to_lines``. The result may share memory with ``lines``."""
     values = lines.view(NUMPY_TYPE[dtype])
     if dtype == DType.int4:
@@ -82,7 +95,7 @@ def from_lines(lines: Lines, rows: int, columns: int, dtype: DType) -> NDArray[A
     return np.ascontiguousarray(values.reshape(rows, -1)[:, :columns])
 
 
-def random_elements(rng: np.random.Generator, shape: tuple[int, ...], dtype: DType) -> NDArray[Any]:
+def random_elements(rng: np.random.Generator, shape: tuple[int, ...], dtype: DType) -> Array:
     """Integers from the type's whole range, or floats from a standard normal distribution."""
     if is_integer(dtype):
         return rng.integers(-(1 << dtype.bits - 1), 1 << dtype.bits - 1, shape, np.int8)

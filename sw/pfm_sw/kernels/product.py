@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pfm_spec.bits import ceil_div, log2
-from pfm_spec.device import LINE_BYTES, MAX_TOKENS, Device
+from pfm_spec.device import LINE_BYTES, Device
 from pfm_spec.dtypes import DType
 from pfm_spec.errors import InputError
 from pfm_spec.pim import IDENTITY, Combine, Op
@@ -18,7 +18,7 @@ from pfm_sw.bus import Stream
 from pfm_sw.kernels.elements import is_integer, line_elements, pad_columns
 from pfm_sw.kernels.lockstep import NONE
 from pfm_sw.kernels.pim_requests import Cells, Integers, pim_stream
-from pfm_sw.kernels.register_plan import RegisterPlan
+from pfm_sw.kernels.register_plan import RegisterPlan, most_tokens, passes_for
 from pfm_sw.kernels.schedule import Schedule
 from pfm_sw.placement import Placement
 
@@ -72,7 +72,6 @@ class Product:
         self._width = line_elements(dtype)
         splits = self._width // math.gcd(self._width, group or 0)
         assert splits <= MAX_SPLITS and all(job.placement.dtype == dtype for job in jobs)
-        plans = [RegisterPlan(op, dtype, operand_type, n + 1, splits) for n in range(MAX_TOKENS)]
         if op == Op.AXPY and is_integer(operand_type):
             for job in jobs:
                 if np.abs(job.operand.astype(np.int64)).sum(axis=1).max() << dtype.bits - 1 >= 1 << 31:
@@ -80,8 +79,8 @@ class Product:
                         "these sums could overflow the int32 accumulators: use fewer rows at a time"
                     )
         tokens = max(len(job.operand) for job in jobs)
-        passes = ceil_div(tokens, max(plan.tokens for plan in plans if plan.vector_slots))
-        self.plan = plans[ceil_div(tokens, passes) - 1]
+        _, each = passes_for(tokens, most_tokens(op, dtype, operand_type, splits))
+        self.plan = RegisterPlan(op, dtype, operand_type, each, splits)
 
         self._passes: list[_Pass] = []
         cells, vectors, scalars, operands = self._number_lines()
@@ -127,10 +126,8 @@ class Product:
     def _in_slots(self, placement: Placement, operand: NDArray[Any]) -> NDArray[np.uint8]:
         plan = self.plan
         if plan.across:
-            values, tokens = (
-                pad_columns(operand, self._width).reshape(len(operand), -1, self._width),
-                plan.tokens,
-            )
+            values = pad_columns(operand, self._width).reshape(len(operand), -1, self._width)
+            tokens = plan.tokens
         else:
             pieces = self._pieces()
             values = pad_columns(operand.astype(plan.word_type).repeat(pieces, axis=2), plan.splits)
@@ -159,10 +156,8 @@ class Product:
         keys, step_of = np.unique(keys, return_inverse=True)
         lines = np.full((len(keys), geometry.banks), NONE)
         lines[step_of, cells.bank] = np.arange(len(step_of))
-        visits, edges = (
-            keys // geometry.lines_per_row,
-            np.searchsorted(keys, np.arange(geometry.pcs + 1) * per_pc),
-        )
+        visits = keys // geometry.lines_per_row
+        edges = np.searchsorted(keys, np.arange(geometry.pcs + 1) * per_pc)
         return [(pc, lines[a:b], visits[a:b]) for pc, (a, b) in enumerate(pairwise(edges)) if b > a]
 
     def outputs(self) -> list[NDArray[Any]]:

@@ -1,12 +1,13 @@
 """How a product lays its operands and accumulators out in a unit's registers."""
 
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import numpy as np
 
-from pfm_spec.bits import ceil_div, log2
-from pfm_spec.device import LINE_BYTES
+from pfm_spec.bits import Whole, ceil_div, log2
+from pfm_spec.device import LINE_BYTES, MAX_TOKENS
 from pfm_spec.dtypes import DType
 from pfm_spec.pim import REGISTER_LINES, RUN_LINES, SLOT_BITS, Combine, Op
 from pfm_sw.kernels.elements import NUMPY_TYPE, is_integer, line_elements
@@ -68,3 +69,16 @@ class RegisterPlan:
     def buffer_lines(self) -> int:
         """Of one scalar buffer: enough for a whole run, if there is room."""
         return min(ceil_div(RUN_LINES, self.slots_per_line), (REGISTER_LINES - self.first_scalar_line) // 2)
+
+
+@cache
+def most_tokens(op: Op, dtype: DType, operand_type: DType, splits: int = 1) -> int:
+    """That one pass can take: its registers must have room for a vector."""
+    counts = range(1, MAX_TOKENS + 1)
+    return max(n for n in counts if RegisterPlan(op, dtype, operand_type, n, splits).vector_slots)
+
+
+def passes_for(tokens: Whole, most: int) -> tuple[Whole, Whole]:
+    """The kernel reads the weights in equal passes: how many, and with how many tokens each."""
+    passes = ceil_div(tokens, most)
+    return passes, ceil_div(tokens, passes)

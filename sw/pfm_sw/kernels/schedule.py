@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pfm_spec.bits import log2
+from pfm_spec.bits import ceil_div, log2
 from pfm_spec.device import BURST_BYTES, BURSTS_PER_LINE, Device
 from pfm_spec.pim import INSTRUCTION, RUN_LINES, SLOT_BITS, TRANSFER, Op
 from pfm_sw.bus import Requests
@@ -92,7 +92,8 @@ class Schedule:
         words = (plan.slots_per_line - (scalars.ids[:, ::-1] != NONE).argmax(axis=1)) * plan.slot_words
         buffers = self._slots // (plan.buffer_lines * plan.slots_per_line)
         scalar_part = self._transfers(
-            plan.across, scalars.masks, self._scalar_line(scalars.blocks), -(-4 * words // BURST_BYTES),
+            plan.across, scalars.masks, self._scalar_line(scalars.blocks),
+            ceil_div(4 * words, BURST_BYTES),
             self._window(plan.across, buffers, 2, scalars.blocks // plan.buffer_lines), taken,
         )  # fmt: skip
         classes = vectors.blocks.repeat(plan.vector_lines)

@@ -20,10 +20,11 @@ _BIT = r"\s*a?([0-9]{1,3})\s*"
 
 def to_fields(mapping: Mapping) -> dict[str, list[str]]:
     """Each field's bits as text, which ``from_fields`` reads back."""
-    return {
-        level: ["^".join(f"a{bit}" for bit in term) for term in terms]
-        for level, terms in mapping.terms().items()
-    }
+    return {level: [_spell(term) for term in terms] for level, terms in mapping.terms().items()}
+
+
+def _spell(term: list[int]) -> str:
+    return "^".join(f"a{bit}" for bit in term)
 
 
 def abbreviate(terms: list[str]) -> str:
@@ -76,7 +77,7 @@ def _complete_rows(terms: dict[str, list[list[int]]], geometry: Geometry) -> Non
     for level, given in terms.items():
         for term in given:
             if not is_new(term):
-                text = "^".join(f"a{bit}" for bit in term)
+                text = _spell(term)
                 raise InputError(f"the mapping is not invertible: {level}'s {text} follows from earlier bits")
     rows, location = terms.setdefault("row", []), geometry.location
     for bit in range(LINE_BITS, LINE_BITS + location.size):

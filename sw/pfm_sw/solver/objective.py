@@ -15,12 +15,11 @@ from pfm_sw.solver.layout import LEVELS, Role
 from pfm_sw.solver.npu_model import Block, scale_time
 from pfm_sw.solver.pim_model import Spread
 from pfm_sw.solver.problem import TILE_LINE_BITS, TILE_ROW_BITS, Problem
-from pfm_sw.solver.program import Limit, Program, Term
+from pfm_sw.solver.program import TIE_BREAK, Limit, Program, Term
 
 NOMINAL_STRIPES = 32  # the size at which start-up costs are weighed, so that one mapping serves all heights
 _FILL_ORDER = ("pc", "group", "column", "bank", "rank", "row")
 _BANK_LEVELS = ("group", "rank", "bank")
-_TIE_BREAK = 2e-6
 
 
 def nominal_rows(problem: Problem) -> int:
@@ -44,7 +43,7 @@ def program(problem: Problem) -> Program:
         return Limit(lambda _, role: (role == pair) - (role == pair[::-1]), 0, 0)
 
     def tie_break(bit: int, role: Role) -> float:
-        return _TIE_BREAK * (
+        return TIE_BREAK * (
             (len(space.page) - bit) * _FILL_ORDER.index(role.stream) + (role.stream != role.tile)
         )
 

@@ -9,10 +9,9 @@ import math
 from pfm_spec.device import BURST_BYTES, LINE_BYTES
 from pfm_sw.solver.layout import Role
 from pfm_sw.solver.problem import Problem
-from pfm_sw.solver.program import Limit, Program, Term
+from pfm_sw.solver.program import TIE_BREAK, Limit, Program, Term
 
 FIELD_ORDER = ("pc", "column", "bank", "row")  # of the worked example, above its low column bits
-_TIE_BREAK = 2e-6
 
 
 def merged_bits(problem: Problem) -> dict[str, int]:
@@ -85,5 +84,5 @@ def program(problem: Problem) -> Program:
         options=[[Role(level, level) for level in FIELD_ORDER] for _ in page],
         limits=[],
         terms=[Term(counts, cost)],
-        bit_cost=lambda bit, role: _TIE_BREAK * (len(page) - bit) * FIELD_ORDER.index(role.stream),
+        bit_cost=lambda bit, role: TIE_BREAK * (len(page) - bit) * FIELD_ORDER.index(role.stream),
     )

@@ -9,11 +9,11 @@ from functools import cache
 from typing import NamedTuple
 
 from pfm_spec.bits import ceil_div
-from pfm_spec.device import BURSTS_PER_LINE, MAX_TOKENS, Device
+from pfm_spec.device import BURSTS_PER_LINE, Device
 from pfm_spec.dtypes import DType
 from pfm_spec.pim import Op
-from pfm_sw.kernels.elements import is_integer
-from pfm_sw.kernels.register_plan import RegisterPlan
+from pfm_sw.kernels.elements import operand_type
+from pfm_sw.kernels.register_plan import RegisterPlan, most_tokens, passes_for
 from pfm_sw.solver.span import Span
 
 
@@ -75,10 +75,9 @@ def spread_of(device: Device, images: Sequence[int], width_bits: int, lines: int
 @cache
 def _registers(dtype: DType, tokens: int, transposed: bool) -> tuple[RegisterPlan, int]:
     """The kernel's register plan, and its passes over the tokens."""
-    op, operand_type = Op.AXPY if transposed else Op.DOT, DType.int8 if is_integer(dtype) else dtype
-    plans = [RegisterPlan(op, dtype, operand_type, n + 1, 1) for n in range(MAX_TOKENS)]
-    passes = ceil_div(tokens, max(plan.tokens for plan in plans if plan.vector_slots))
-    return plans[ceil_div(tokens, passes) - 1], passes
+    kernel = Op.AXPY if transposed else Op.DOT, dtype, operand_type(dtype, integer_inputs=True)
+    passes, each = passes_for(tokens, most_tokens(*kernel))
+    return RegisterPlan(*kernel, each, 1), passes
 
 
 def pim_utilization(

@@ -6,9 +6,9 @@ from pfm_spec.bits import log2
 from pfm_spec.device import LINE_BITS, MAX_TOKENS, Device
 from pfm_spec.dtypes import DType
 from pfm_spec.errors import InputError
+from pfm_sw.kernels.transfer import TILE_LINES, TILE_ROWS
 
-TILE_ROW_BITS = 6  # a GEMM tile is 64 rows
-TILE_LINE_BITS = 2  # of 512 bytes
+TILE_ROW_BITS, TILE_LINE_BITS = log2(TILE_ROWS), log2(TILE_LINES)
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,7 @@ from pfm_sw.solver.layout import Role
 
 Count = Callable[[int, Role], int]  # what one line address bit adds, in one role
 _SCALE = 1e6  # costs are told apart to a millionth, far above the solvers' tolerances
+TIE_BREAK = 2 / _SCALE  # a cost that only decides between equals
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,8 @@ from pfm_sw.solver.mapping_file import read_mapping
 from pfm_sw.solver.problem import Problem
 
 NAMES = ("solved", "paper", "facil", "ianus", "npu")
-SOURCES = ("pfm_spec", "pfm_sw.solver", "pfm_sw.kernels")  # that a cached mapping depends on
+# All that a cached mapping depends on.
+SOURCES = ("pfm_spec", "pfm_sw.bus", "pfm_sw.kernels", "pfm_sw.placement", "pfm_sw.solver")
 MappingLike = str | Path | Mapping
 
 

@@ -21,6 +21,19 @@ def distilgpt2():
         pytest.skip("the Hugging Face hub cannot be reached")
 
 
+@pytest.mark.parametrize(
+    ("name", "last"),
+    [
+        ("allocation", "after freeing: 0 pages"),
+        ("decode_attention", "512 tokens"),
+        ("pim_operations", "sum of each"),
+    ],
+)
+def test_an_example_that_checks_itself(name, last, monkeypatch, capsys):
+    run(name, monkeypatch)
+    assert capsys.readouterr().out.splitlines()[-1].startswith(last)
+
+
 def test_real_matrix(distilgpt2, monkeypatch, capsys):
     run("real_matrix", monkeypatch)
     assert "The dispatcher chooses pim" in capsys.readouterr().out
