@@ -2,8 +2,6 @@
 
 import inspect
 import json
-import subprocess
-import sys
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -15,6 +13,7 @@ from amaranth.hdl._ir import PortDirection
 from pfm_hw.block import Block, Library
 from pfm_hw.export.module_text import comment, module_text
 from pfm_hw.sram import Sram
+from pfm_hw.yosys import run_yosys
 
 EXTERNAL_SRAM = "PFM_EXTERNAL_SRAM"
 
@@ -33,22 +32,6 @@ Lint waivers:
   rst, and the pins are as wide as the largest device needs.
 """
 _WAIVED = ("DECLFILENAME", "UNUSEDSIGNAL")
-_RUN_SCRIPT = "import sys; from pyosys import libyosys as y; y.run_pass('script ' + sys.argv[1], y.Design())"
-
-
-class YosysError(RuntimeError):
-    pass
-
-
-def run_yosys(script: str, folder: Path) -> str:
-    """Run a script in ``folder`` and return its log. Yosys exits on an error, so it gets its own process."""
-    (folder / "script.ys").write_text(script)
-    done = subprocess.run(
-        [sys.executable, "-c", _RUN_SCRIPT, "script.ys"], cwd=folder, capture_output=True, text=True
-    )
-    if done.returncode:
-        raise YosysError(f"Yosys failed: {(done.stdout + done.stderr)[-2000:]}")
-    return done.stdout
 
 
 def _definitions(top: Block) -> Iterator[tuple[Block, str]]:

@@ -5,16 +5,8 @@ from pathlib import Path
 
 from pfm_sim.engine.base import Engine
 from pfm_sim.engine.choose import open_engine
-from pfm_sim.engine.compiled import CompiledEngine
 from pfm_sim.stack import Stack
 from pfm_tb.checks import Checks
-
-
-def tick(rtl: Engine) -> None:
-    if isinstance(rtl, CompiledEngine):
-        rtl._tick(rtl._rtl)
-    else:
-        rtl.tick()
 
 
 class CheckedEngine(Engine):
@@ -27,7 +19,7 @@ class CheckedEngine(Engine):
         checks.observe(self.pins)
 
     def tick(self) -> None:
-        tick(self._rtl)
+        self._rtl.tick()
         self._checks.observe(self.pins)
 
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
 
-from pfm_sim.engine.compiled import run_tool, toolchain
+from pfm_sim.engine.library import run_tool, toolchain
 from pfm_sim.engine.programs import find_compiler
 from pfm_sim.engine.verilator import share_code
 from pfm_sim.progress import working

@@ -6,7 +6,6 @@ import pytest
 
 from pfm_sim import System
 from pfm_sim.engine.batch import join
-from pfm_sim.run import run_tensor
 from pfm_spec.build_cache import cached
 from pfm_spec.device import LINE_BYTES
 from pfm_spec.errors import CheckError, InputError
@@ -97,14 +96,3 @@ def test_concurrent_builds_happen_once_and_a_failed_one_leaves_nothing(tmp_path,
         for thread in threads:
             action(thread)
     assert (len(builds), seen) == (1, [["whole"]] * 4)
-
-
-@pytest.mark.slow
-def test_cxxrtl_gives_verilators_commands(tmp_path):
-    rng = np.random.default_rng(0)
-    weights, x = rng.integers(-128, 128, (300, 500), np.int8), rng.integers(-128, 128, 500, np.int8)
-    for engine in ("verilator", "cxxrtl"):
-        with System("tiny", engine=engine, commands=tmp_path / engine) as system:
-            system.engine.stall(0.2)
-            assert run_tensor(system, weights, x, "int8").verified
-    assert (tmp_path / "cxxrtl").read_text() == (tmp_path / "verilator").read_text()

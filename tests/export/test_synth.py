@@ -4,7 +4,7 @@ import re
 import pytest
 
 from pfm_hw.synth.estimate import synthesise
-from pfm_hw.verilog import run_yosys
+from pfm_hw.yosys import run_yosys
 
 pytestmark = pytest.mark.slow
 

@@ -1,4 +1,4 @@
-"""The package as a user gets it: from a wheel, outside the checkout, with a C++ compiler and nothing else.
+"""The package as a user gets it: from a wheel, outside the checkout, with no other program.
 
 PFM_INSTALL_PYTHON picks another Python, and PFM_INSTALL_FROM another source, such as git+file:///PATH.
 """
@@ -24,7 +24,7 @@ def call(*arguments, **options):
 
 
 @pytest.mark.slow
-def test_the_installed_package_runs_without_verilator_and_gives_the_same_cycles(pfm, tmp_path):
+def test_the_installed_package_needs_no_compiler_and_gives_verilators_cycles(pfm, tmp_path):
     source = os.environ.get("PFM_INSTALL_FROM")
     if not source:
         call(sys.executable, "-m", "build", "--wheel", "--outdir", tmp_path, Path(__file__).parents[2])
@@ -32,31 +32,26 @@ def test_the_installed_package_runs_without_verilator_and_gives_the_same_cycles(
     call(os.environ.get("PFM_INSTALL_PYTHON", sys.executable), "-m", "venv", tmp_path / "venv")
     programs = tmp_path / "venv" / "bin"
     call(programs / "pip", "install", "--no-compile", source)
-    for tool in filter(None, map(shutil.which, ("as", "ld"))):
-        (programs / Path(tool).name).symlink_to(tool)
-    outside = {
-        "cwd": tmp_path,
-        "env": os.environ | {"PATH": str(programs), "CXX": find_compiler(), "PYTHONPATH": ""},
-    }
+    bare = os.environ | {"PATH": str(programs), "CXX": "", "PYTHONPATH": ""}
+    outside = {"cwd": tmp_path, "env": bare | {"PFM_CACHE": str(tmp_path / "cache")}}
 
     tools = json.loads(call(programs / "pfm", "doctor", "--json", **outside).stdout)["tools"]
-    assert {tool["name"] for tool in tools if not tool["found"]} >= {
-        "Verilator and make",
-        "cocotb",
-        "PyTorch",
-    }
-    # With nothing cached, so that the solver runs on whichever PuLP was installed.
-    uncached = outside | {"env": outside["env"] | {"PFM_CACHE": str(tmp_path / "cache")}}
-    assert (
-        json.loads(call(programs / "pfm", "map", "gpt-oss-120b", "--json", **uncached).stdout)["mdt_entries"]
-        > 1
-    )
-    done = call(programs / "pfm", *RUN, "--report", "report.html", **outside)
-    installed, here = json.loads(done.stdout), json.loads(pfm(*RUN)[1])
-    assert "CXXRTL" in done.stderr
-    assert (installed["verified"], installed["engine"], here["engine"]) == (True, "cxxrtl", "verilator")
-    for phase in ("write", "npu", "pim"):
-        assert installed[phase] | {"cpu_seconds": 0} == here[phase] | {"cpu_seconds": 0}
+    missing = {tool["name"] for tool in tools if not tool["found"]}
+    assert missing >= {"C++ compiler", "Verilator and make", "cocotb", "PyTorch"}
+    plan = json.loads(call(programs / "pfm", "map", "gpt-oss-120b", "--json", **outside).stdout)
+    assert plan["mdt_entries"] > 1
+
+    here = json.loads(pfm(*RUN, "--engine", "verilator")[1])
+    default = call(programs / "pfm", *RUN, "--report", "report.html", **outside)
+    for tool in filter(None, map(shutil.which, ("as", "ld"))):
+        (programs / Path(tool).name).symlink_to(tool)
+    outside["env"] = bare | {"CXX": find_compiler()}
+    with_a_compiler = call(programs / "pfm", *RUN, "--engine", "cxxrtl", **outside)
+    for engine, done in (("llvm", default), ("cxxrtl", with_a_compiler)):
+        installed = json.loads(done.stdout)
+        assert (installed["verified"], installed["engine"]) == (True, engine)
+        for phase in ("write", "npu", "pim"):
+            assert installed[phase] | {"cpu_seconds": 0} == here[phase] | {"cpu_seconds": 0}
 
 
 def test_help_imports_nothing_heavy():
@@ -65,8 +60,11 @@ def test_help_imports_nothing_heavy():
     assert not heavy & set(loaded)
 
 
-def test_doctor_fails_without_a_compiler(pfm, monkeypatch):
-    assert pfm("doctor")[0] == 0
+def test_doctor_fails_only_for_what_every_run_needs(pfm, monkeypatch, tmp_path):
     monkeypatch.setenv("CXX", "no-such-compiler")
-    code, out, err = pfm("doctor")
-    assert (code, "MISSING" in out, "C++ compiler" in err) == (1, True, True)
+    code, out, _ = pfm("doctor")
+    assert (code, "set CXX" in " ".join(out.split())) == (0, True)
+    (tmp_path / "file").touch()
+    monkeypatch.setenv("PFM_CACHE", str(tmp_path / "file"))
+    code, _, err = pfm("doctor")
+    assert (code, "cache folder" in err) == (1, True)

@@ -1,5 +1,6 @@
 """The cells of a word-level Yosys netlist, with operands of the widths that Verilog will compute in."""
 
+from collections.abc import Callable
 from itertools import count, groupby
 from typing import Any
 
@@ -75,7 +76,7 @@ class Cell:
 
     @property
     def is_clocked(self) -> bool:
-        return self.kind == "$dff" or bool(self.number("CLK_ENABLE"))
+        return self.kind in ("$dff", "$dffe") or bool(self.number("CLK_ENABLE"))
 
     @property
     def is_procedural(self) -> bool:
@@ -88,3 +89,23 @@ class Cell:
     @property
     def operands(self) -> list[Bits]:
         return [bits for pin, bits in self.pins.items() if pin not in self.outputs]
+
+
+def constant_value(bits: Bits) -> int:
+    """Bits that nothing drives, or that Yosys found not to matter, are 0."""
+    return sum(1 << index for index, bit in enumerate(bits) if bit == "1")
+
+
+def case_labels(cell: Cell, driver: Callable[[int | str], Cell | None]) -> tuple[Bits, dict[int, str]] | None:
+    """What a parallel multiplexer compares with constants, if it does, and the pin that each one picks."""
+    subjects, labels = set[tuple[int | str, ...]](), dict[int, str]()
+    for index in range(cell.choices):
+        test = driver(cell.pins[f"S{index}"][0])
+        if not test or test.kind not in ("$eq", "$logic_not"):
+            return None
+        label = test.pins.get("B", [])
+        if not all(isinstance(bit, str) for bit in label):
+            return None
+        subjects.add(tuple(test.pins["A"]))
+        labels.setdefault(constant_value(label), f"B{index}")
+    return (list(subjects.pop()), labels) if len(subjects) == 1 else None

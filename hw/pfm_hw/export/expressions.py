@@ -2,18 +2,25 @@
 
 from itertools import groupby
 
-from pfm_hw.export.cells import ARITHMETIC, COMPARISONS, REDUCTIONS, RIGHT_SHIFTS, UNARY, Bits, Cell
+from pfm_hw.export.cells import (
+    ARITHMETIC,
+    COMPARISONS,
+    REDUCTIONS,
+    RIGHT_SHIFTS,
+    UNARY,
+    Bits,
+    Cell,
+    constant_value,
+)
 from pfm_hw.export.nets import Nets
 
 _ASSOCIATIVE = ("$and", "$or", "$xor", "$add")
 
 
-def constant(bits: Bits) -> str:
-    """Bits that nothing drives, or that Yosys found not to matter, are 0."""
-    value = sum(1 << index for index, bit in enumerate(bits) if bit == "1")
-    if len(bits) == 1:
+def constant(value: int, width: int) -> str:
+    if width == 1:
         return f"1'b{value}"
-    return f"{len(bits)}'h{value:x}" if len(bits) > 16 and value > 9 else f"{len(bits)}'d{value}"
+    return f"{width}'h{value:x}" if width > 16 and value > 9 else f"{width}'d{value}"
 
 
 class Expressions:
@@ -47,7 +54,7 @@ class Expressions:
             else:
                 while end < len(bits) and bits[end] not in homes and bits[end] not in self.nets.drivers:
                     end += 1
-                parts.append(constant(bits[start:end]))
+                parts.append(constant(constant_value(bits[start:end]), end - start))
             start = end
         runs = [(part, len(list(run))) for part, run in groupby(reversed(parts))]
         texts = [part if count == 1 else f"{{{count}{{{part}}}}}" for part, count in runs]
@@ -82,7 +89,7 @@ class Expressions:
         if operator := {**ARITHMETIC, **COMPARISONS, "$shl": "<<"}.get(kind):
             return f"{side('A')} {operator} {side('B')}"
         if kind == "$logic_not" and len(pins["A"]) > 1:
-            return f"{side('A')} == {constant(['0'] * len(pins['A']))}"
+            return f"{side('A')} == {constant(0, len(pins['A']))}"
         if operator := {**UNARY, **REDUCTIONS}.get(kind):
             return operator + side("A")
         if kind in RIGHT_SHIFTS:

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 from typing import Any, NamedTuple
 
-from pfm_hw.export.cells import Bits, Cell
+from pfm_hw.export.cells import Bits, Cell, case_labels
 from pfm_hw.export.expressions import Expressions, constant
 from pfm_hw.export.nets import Nets
 
@@ -81,19 +81,14 @@ class _Writer(Expressions):
             yield Branch(self.of(cell.pins[f"EN{index}"]), [write], [])
 
     def case(self, cell: Cell) -> Iterator[str]:
-        selects = [cell.pins[f"S{index}"] for index in range(cell.choices)]
-        tests = [self.nets.drivers.get(select[0]) for select in selects]
-        equalities = [
-            (self.of(test.pins["A"]), constant(test.pins.get("B", ["0"] * len(test.pins["A"]))))
-            for test in tests
-            if test and test.kind in ("$eq", "$logic_not")
-            if all(isinstance(bit, str) for bit in test.pins.get("B", ()))
-        ]
-        if len(equalities) < len(selects) or len({subject for subject, _ in equalities}) > 1:
-            equalities = [("1'b1", self.of(select)) for select in selects]
+        if case := case_labels(cell, self.nets.drivers.get):
+            subject = self.of(case[0])
+            labels = {constant(value, len(case[0])): pin for value, pin in sorted(case[1].items())}
+        else:
+            subject = "1'b1"
+            labels = {self.of(cell.pins[f"S{index}"]): f"B{index}" for index in range(cell.choices)}
         yield "always @*"
-        yield f"  case ({equalities[0][0]})"
-        labels = {label: f"B{index}" for index, (_, label) in reversed(list(enumerate(equalities)))}
+        yield f"  case ({subject})"
         for label, pin in {**labels, "default": "A"}.items():
             yield f"    {label}: {self.of(cell.result)} = {self.of(cell.pins[pin])};"
         yield "  endcase"

@@ -16,7 +16,7 @@ from pfm_hw.synth.netlist import Netlist
 from pfm_hw.synth.reports import LibraryReport, Report
 from pfm_hw.synth.timing import Timing
 from pfm_hw.synth.units import DEFAULT_JOBS, Design
-from pfm_hw.verilog import YosysError
+from pfm_hw.yosys import YosysError
 from pfm_spec.device import CLOCKS_PER_CYCLE
 from pfm_spec.device_file import DeviceLike, load_device
 from pfm_spec.errors import InputError

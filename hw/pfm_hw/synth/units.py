@@ -15,7 +15,8 @@ from typing import Any, NamedTuple
 
 from pfm_hw.block import Block
 from pfm_hw.sram import Sram
-from pfm_hw.verilog import run_yosys, to_modules
+from pfm_hw.verilog import to_modules
+from pfm_hw.yosys import run_yosys
 from pfm_spec.build_cache import cached
 
 DEFAULT_JOBS = min(4, os.cpu_count() or 1)  # each takes up to 1 GB

@@ -29,9 +29,9 @@ class Engine(RegisterBus, RequestPort):
 
     name: str
 
-    def __init__(self, stack: Stack) -> None:
+    def __init__(self, stack: Stack, state: bytes = b"") -> None:
         self.stack, self.device = stack, stack.device
-        self.pins = Pins(self.device.geometry)
+        self.pins = Pins(self.device.geometry, state)
         self.host = np.zeros(1, HOST)[0]
         self.host["tags"], self.host["free_tags"], self.host["request_of"] = np.arange(TAGS), TAGS, -1
         self.on_progress: Callable[[int, int], None] | None = None  # requests answered, and in all

@@ -1,21 +1,20 @@
 """Picking an engine by name."""
 
-import sys
-from functools import cache
 from pathlib import Path
 
 from pfm_sim.engine import cxxrtl, verilator
 from pfm_sim.engine.base import Engine
-from pfm_sim.engine.compiled import CompiledEngine
+from pfm_sim.engine.library import LibraryEngine
+from pfm_sim.engine.llvm.engine import LlvmEngine
 from pfm_sim.engine.programs import find_compiler, find_verilator
 from pfm_sim.stack import Stack
 from pfm_spec.errors import InputError
 
-ENGINES = ("auto", "verilator", "cxxrtl", "amaranth")
+ENGINES = ("auto", "llvm", "verilator", "cxxrtl", "amaranth")
 
 
 def open_engine(stack: Stack, name: str = "auto", waves: Path | None = None) -> Engine:
-    """All engines give the same cycles. ``auto`` is Verilator if it is there, and otherwise CXXRTL."""
+    """All engines give the same cycles. ``auto`` is the fastest: llvm, or Verilator if waves are wanted."""
     name = name.lower()
     if name not in ENGINES:
         raise InputError(f"unknown engine {name!r}: use {', '.join(ENGINES)}")
@@ -23,21 +22,20 @@ def open_engine(stack: Stack, name: str = "auto", waves: Path | None = None) -> 
         from pfm_sim.engine.interpreted import AmaranthEngine
 
         return AmaranthEngine(stack, waves)
+    if name in ("auto", "llvm") and not waves:
+        return LlvmEngine(stack)
     compiler, program = find_compiler(), find_verilator()
+    if waves and (name in ("llvm", "cxxrtl") or (name == "auto" and not program)):
+        raise InputError(
+            "waves need Verilator 5 and make on PATH, and the engine verilator; or else amaranth"
+        )
     if not compiler:
-        raise InputError("no C++ compiler was found: install one or set CXX, or use the slow engine amaranth")
-    if program and name != "cxxrtl":
-        folder = verilator.build(stack.device, program, compiler, waves is not None)
-        return CompiledEngine(stack, "verilator", folder, waves)
-    if name == "verilator":
+        raise InputError(
+            f"no C++ compiler was found for {'waves' if waves else name}: install one or set CXX"
+        )
+    if name == "cxxrtl":
+        return LibraryEngine(stack, name, cxxrtl.build(stack.device, compiler), None)
+    if not program:
         raise InputError("the verilator engine needs Verilator 5 and make on PATH")
-    if waves:
-        raise InputError("waves need the engine verilator or amaranth")
-    if name == "auto":
-        _say_fallback()
-    return CompiledEngine(stack, "cxxrtl", cxxrtl.build(stack.device, compiler), None)
-
-
-@cache
-def _say_fallback() -> None:
-    print("Verilator was not found, so PFM uses CXXRTL: the same cycles, more slowly.", file=sys.stderr)
+    folder = verilator.build(stack.device, program, compiler, waves is not None)
+    return LibraryEngine(stack, "verilator", folder, waves)

@@ -1,73 +1,22 @@
-"""The engine for RTL that has been compiled to a shared library."""
+"""Engines whose RTL is machine code, which the compiled loop calls."""
 
 import ctypes
-import os
-import subprocess
-import weakref
-from collections.abc import Callable, Sequence
-from pathlib import Path
-
-from llvmlite.binding import get_host_cpu_features
 
 from pfm_sim.engine import loop
 from pfm_sim.engine.base import Engine
-from pfm_sim.engine.pins import Wire, wires
-from pfm_sim.stack import Stack
-from pfm_spec.device import Device
-from pfm_spec.errors import InputError
 
-LIBRARY = "libcontroller.so"
 REPEATED_MODULE = "pfm_pseudo_channel"
+Tick = ctypes.CFUNCTYPE(None, ctypes.c_size_t)
 
 
 class CompiledEngine(Engine):
-    """The library exports ``pfm_open(pins, waves)``, which resets the RTL, ``pfm_tick`` and ``pfm_close``."""
+    """A subclass sets ``_tick``, and the address ``_rtl`` that it is called with."""
 
-    def __init__(self, stack: Stack, name: str, folder: Path, waves: Path | None) -> None:
-        super().__init__(stack)
-        self.name = name
-        library = ctypes.CDLL(str(folder / LIBRARY))
-        library.pfm_open.argtypes, library.pfm_open.restype = (
-            [ctypes.c_void_p, ctypes.c_char_p],
-            ctypes.c_void_p,
-        )
-        for function in (library.pfm_tick, library.pfm_close):
-            function.argtypes, function.restype = [ctypes.c_size_t], None
-        self._tick = library.pfm_tick
-        self._rtl = library.pfm_open(self.pins.memory.ctypes.data, os.fsencode(waves) if waves else None)
-        self._release = weakref.finalize(self, library.pfm_close, self._rtl)
+    _tick: "ctypes._CFunctionType"
+    _rtl: int
+
+    def tick(self) -> None:
+        self._tick(self._rtl)
 
     def advance(self, until: int) -> int:
         return int(loop.run(*self._loop_arguments(), until, self._tick, self._rtl))
-
-    def close(self) -> None:
-        super().close()
-        self._release()
-
-
-def copy_pins(shim: str, device: Device, copy: Callable[[Wire], str]) -> str:
-    """Put a statement for each pin in place of the shim's INPUTS and OUTPUTS."""
-    for marker, is_input in (("INPUTS", True), ("OUTPUTS", False)):
-        statements = [copy(wire) for wire in wires(device.geometry) if wire.is_input == is_input]
-        shim = shim.replace(marker, "\n".join(statements))
-    return shim
-
-
-def toolchain(*programs: str) -> list[str]:
-    """What tells one build's tools and processor from another's, without starting any of them."""
-    return [get_host_cpu_features().flatten(), *(str(Path(program).stat().st_size) for program in programs)]
-
-
-def link_flags(compiler: str) -> list[str]:
-    """The library brings its own C++ run time if it can, since Python may have loaded an older one."""
-    found = subprocess.run([compiler, "-print-file-name=libstdc++.a"], capture_output=True, text=True).stdout
-    private = ["-static-libstdc++", "-Wl,--exclude-libs,ALL"] if Path(found.strip()).is_absolute() else []
-    return ["-shared", *private]
-
-
-def run_tool(arguments: Sequence[str], folder: Path) -> None:
-    # The environment's flags would override the build's own, and are no part of its hash.
-    environment = {name: value for name, value in os.environ.items() if name not in ("CXXFLAGS", "CPPFLAGS")}
-    done = subprocess.run(arguments, cwd=folder, env=environment, capture_output=True, text=True)
-    if done.returncode:
-        raise InputError(f"{Path(arguments[0]).name} could not build the RTL:\n{done.stderr[-3000:]}")

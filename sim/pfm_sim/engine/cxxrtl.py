@@ -2,11 +2,12 @@
 
 import shutil
 from importlib.metadata import version
-from importlib.util import find_spec
 from pathlib import Path
 
+from pfm_hw.yosys import run_yosys, yosys_folder
 from pfm_sim.engine.build_cache import controller_verilog
-from pfm_sim.engine.compiled import LIBRARY, REPEATED_MODULE, copy_pins, link_flags, run_tool, toolchain
+from pfm_sim.engine.compiled import REPEATED_MODULE
+from pfm_sim.engine.library import LIBRARY, copy_pins, link_flags, run_tool, toolchain
 from pfm_sim.engine.pins import Wire
 from pfm_sim.progress import working
 from pfm_spec.build_cache import cached
@@ -77,11 +78,7 @@ def build(device: Device, compiler: str) -> Path:
     verilog, shim = controller_verilog(device), copy_pins(_SHIM, device, _copy)
 
     def compile_into(folder: Path) -> None:
-        from pfm_hw.verilog import run_yosys
-
-        yosys = find_spec("pyosys")
-        assert yosys and yosys.origin
-        headers = Path(yosys.origin).parent / "share/include/backends/cxxrtl/runtime"
+        headers = yosys_folder() / "share/include/backends/cxxrtl/runtime"
         shutil.copy(verilog, folder)
         run_yosys(_SCRIPT, folder)
         (folder / "shim.cpp").write_text(shim)

@@ -9,6 +9,8 @@ from pfm_spec import pins
 from pfm_spec.bits import ceil_div
 from pfm_spec.device import Geometry
 
+ALIGNMENT = 64  # a cache line, and the widest vector
+
 
 @dataclass(frozen=True)
 class Wire:
@@ -46,13 +48,18 @@ def wires(geometry: Geometry) -> Iterator[Wire]:
 
 
 class Pins:
-    """``port``, ``dram`` and ``register`` are arrays of records over the same ``memory``."""
+    """``port``, ``dram`` and ``register`` are arrays of records over the same ``memory``.
 
-    def __init__(self, geometry: Geometry) -> None:
+    An engine can keep its own ``state`` there, after them.
+    """
+
+    def __init__(self, geometry: Geometry, state: bytes = b"") -> None:
         layout = [(pins.record_type(group), len(prefixes)) for prefixes, group in _groups(geometry)]
         ends = np.cumsum([record.itemsize * count for record, count in layout])
-        self.memory = np.zeros(ends[-1], np.uint8)
-        parts = np.split(self.memory, ends[:-1])
+        block = np.zeros(ends[-1] + len(state) + ALIGNMENT, np.uint8)
+        self.memory = block[-block.ctypes.data % ALIGNMENT :][: ends[-1] + len(state)]
+        *parts, own = np.split(self.memory, ends)
+        own[:] = np.frombuffer(state, np.uint8)
         self.port, self.dram, self.register = (
             part.view(record) for part, (record, _) in zip(parts, layout, strict=True)
         )

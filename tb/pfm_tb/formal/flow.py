@@ -8,11 +8,11 @@ import shutil
 import subprocess
 import sys
 from dataclasses import asdict, dataclass
-from importlib.util import find_spec
 from pathlib import Path
 
 from pfm_hw.assertions import with_assertions
 from pfm_hw.verilog import to_rtlil
+from pfm_hw.yosys import yosys_folder
 from pfm_spec.errors import CheckError, InputError
 from pfm_tb.formal.harness import Harness
 
@@ -63,9 +63,7 @@ class Proved:
 
 
 def abc_program() -> str:
-    spec = find_spec("pyosys")
-    assert spec and spec.origin
-    return str(Path(spec.origin).with_name("yosys-abc"))
+    return str(yosys_folder() / "yosys-abc")
 
 
 def prove(harness: Harness, folder: Path, depth: int | None = None, timeout: int = 3600) -> Proved:

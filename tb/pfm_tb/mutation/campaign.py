@@ -8,7 +8,7 @@ from pathlib import Path
 
 from pfm_sim.engine import verilator
 from pfm_sim.engine.base import Engine
-from pfm_sim.engine.compiled import CompiledEngine
+from pfm_sim.engine.library import LibraryEngine
 from pfm_sim.progress import progress_bar
 from pfm_sim.stack import Stack
 from pfm_spec.device import Device
@@ -16,7 +16,7 @@ from pfm_spec.errors import CheckError, InputError
 from pfm_tb.bench import Bench
 from pfm_tb.checks import Checks
 from pfm_tb.checks.alarm import Alarm
-from pfm_tb.engines import CheckedEngine, tick
+from pfm_tb.engines import CheckedEngine
 from pfm_tb.mutation.equivalence import is_equivalent
 from pfm_tb.mutation.mutants import MOST_MUTANTS, RESET_OFFSET, Mutant, pick_mutants, switchable_verilog
 from pfm_tb.scenarios import PINNED_SCENARIOS, SCENARIOS, Outcome, Scenario, scenarios_for
@@ -62,13 +62,13 @@ class Campaign:
 
 def _player(device: Device, library: Path, number: int) -> Callable[[Scenario, int | None], Outcome]:
     """Plays scenarios on one copy of a mutant, with a reset before each, as a cocotb run does."""
-    rtl = CompiledEngine(Stack(device), "verilator", library, None)
+    rtl = LibraryEngine(Stack(device), "verilator", library, None)
 
     def after_reset(stack: Stack, checks: Checks) -> Engine:
         for offset, word in ((RESET_OFFSET, number), (0, 0)):
             rtl.pins.memory[:] = 0
             rtl.pins.register["offset"], rtl.pins.register["write_data"] = offset, word
-            tick(rtl)
+            rtl.tick()
         return CheckedEngine(rtl, stack, checks)
 
     def play(scenario: Scenario, most_cycles: int | None) -> Outcome:

@@ -1,0 +1,45 @@
+"""The default engine."""
+
+from importlib.metadata import version
+from pathlib import Path
+
+from pfm_sim.engine.compiled import REPEATED_MODULE, CompiledEngine, Tick
+from pfm_sim.engine.llvm.machine import Loaded, processor
+from pfm_sim.engine.pins import wires
+from pfm_sim.progress import working
+from pfm_sim.stack import Stack
+from pfm_spec.build_cache import cached
+from pfm_spec.cache import source_digest
+from pfm_spec.device import Device
+from pfm_spec.errors import InputError
+
+
+class LlvmEngine(CompiledEngine):
+    """Its state runs one clock edge ahead of the pins, so that a cycle takes one pass through the logic."""
+
+    name = "llvm"
+
+    def __init__(self, stack: Stack) -> None:
+        folder = _build(stack.device)
+        super().__init__(stack, (folder / "state").read_bytes())
+        self._code = Loaded((folder / "code.o").read_bytes())
+        self._tick, self._rtl = Tick(self._code.address), self.pins.memory.ctypes.data
+        self.tick()
+
+
+def _build(device: Device) -> Path:
+    def compile_into(folder: Path) -> None:
+        from pfm_hw.controller import Controller
+        from pfm_sim.engine.llvm.compiler import compile_design
+
+        try:
+            code, state = compile_design(Controller(device), REPEATED_MODULE, list(wires(device.geometry)))
+        except NotImplementedError as error:
+            raise InputError(f"the llvm engine cannot run this RTL ({error}): use verilator") from None
+        (folder / "code.o").write_bytes(code)
+        (folder / "state").write_bytes(state)
+
+    source = source_digest("pfm_hw", "pfm_spec", "pfm_sim.engine.llvm", "pfm_sim.engine.pins")
+    tools = [source, version("amaranth"), version("pyosys"), *processor()]
+    notice = working(f"Compiling the {device.name} controller")
+    return cached("llvm", [device.model_dump_json(exclude={"name"}), *tools], notice, compile_into)

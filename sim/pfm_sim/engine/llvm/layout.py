@@ -1,0 +1,53 @@
+"""Where the design's pins, registers and memories lie in one block of bytes."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from pfm_sim.engine.llvm.netlist import WORD, Netlist, Node, container, stored_bytes
+from pfm_sim.engine.pins import ALIGNMENT, Wire
+
+
+class Region(NamedTuple):
+    start: int
+    stride: int  # from one lane's copy to the next's
+
+
+class Layout:
+    """The pins come first, and ``state`` is what follows them, as a reset leaves it."""
+
+    def __init__(self, netlist: Netlist, wires: Sequence[Wire]) -> None:
+        self._netlist = netlist
+        self._start = max(wire.offset + wire.size for wire in wires)
+        self.state = bytearray()
+        self.pins = {wire.name: wire.offset for wire in wires}
+        widest = max((len(node.result) for node in netlist.nodes if node.by_address), default=WORD)
+        self.zeros = self._reserve(bytes(stored_bytes(widest)), False).start
+        # A clocked read port holds its last word, as a register does.
+        held = [node for node in netlist.nodes if node.is_clocked and node.outputs]
+        held.sort(key=lambda node: (node.repeated, container(len(node.result))))
+        self.registers = {node: self._place_register(node) for node in held}
+
+        ports = [node for node in netlist.nodes if "MEMID" in node.parameters]
+        self.word_bytes = {port.memory: stored_bytes(len(port.result)) for port in ports if port.outputs}
+        written = [port.memory for port in ports if not port.outputs]
+        if sorted(written) != sorted(self.word_bytes):
+            raise NotImplementedError("a memory needs exactly one write port")
+        self.memories = {}
+        for memory, word_bytes in self.word_bytes.items():
+            # Every address has a word, so that none reaches outside the block.
+            address_bits = max(len(port.pins["ADDR"]) for port in ports if port.memory == memory)
+            self.memories[memory] = self._reserve(bytes(word_bytes << address_bits), repeated=memory[1])
+
+    def _reserve(self, initial: bytes, repeated: bool) -> Region:
+        content = initial * (self._netlist.lanes if repeated else 1)
+        end = self._start + len(self.state)
+        padding = -end % min(ALIGNMENT, container(8 * len(content)) // 8)
+        self.state += bytes(padding) + content
+        return Region(end + padding, len(initial))
+
+    def _place_register(self, node: Node) -> Region:
+        """The lanes of a single bit are packed into a mask."""
+        is_mask = node.repeated and len(node.result) == 1
+        bits = node.result * (self._netlist.lanes if is_mask else 1)
+        value = sum(1 << place for place, bit in enumerate(bits) if bit in self._netlist.initial_ones)
+        return self._reserve(value.to_bytes(stored_bytes(len(bits)), "little"), node.repeated and not is_mask)

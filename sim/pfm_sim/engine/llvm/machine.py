@@ -1,0 +1,39 @@
+"""Machine code for this processor, from the LLVM that numba brings."""
+
+import llvmlite
+from llvmlite import binding
+
+FUNCTION = "pfm_cycle"
+
+
+def processor() -> list[str]:
+    """What tells code for this machine from another's."""
+    return [binding.get_host_cpu_name(), binding.get_host_cpu_features().flatten(), llvmlite.__version__]
+
+
+def _target() -> binding.TargetMachine:
+    binding.initialize_native_target()
+    binding.initialize_native_asmprinter()
+    name, features, _ = processor()
+    target = binding.Target.from_triple(binding.get_process_triple())
+    return target.create_target_machine(name, features, reloc="pic", codemodel="small", jit=True)
+
+
+def object_code(text: str) -> bytes:
+    module, target = binding.parse_assembly(text), _target()
+    module.triple, module.data_layout = target.triple, str(target.target_data)
+    module.verify()
+    passes = binding.create_pass_builder(target, binding.create_pipeline_tuning_options(speed_level=1))
+    passes.getModulePassManager().run(module, passes)
+    return bytes(target.emit_object(module))
+
+
+class Loaded:
+    """``FUNCTION`` is at ``address`` for as long as this lives."""
+
+    def __init__(self, code: bytes) -> None:
+        # llvmlite's own memory manager keeps code and constants as close as the small code model needs.
+        self._linker = binding.create_mcjit_compiler(binding.parse_assembly(""), _target(), use_lmm=True)
+        self._linker.add_object_file(binding.ObjectFileRef.from_data(code))
+        self._linker.finalize_object()
+        self.address: int = self._linker.get_function_address(FUNCTION)

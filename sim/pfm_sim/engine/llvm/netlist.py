@@ -1,0 +1,187 @@
+"""A design as one graph of word-level nodes, in which the repeated module appears once."""
+
+from collections.abc import Iterator, Sequence
+from copy import copy
+from typing import Any, NamedTuple
+
+from pfm_hw.export.cells import Bits, Cell, case_labels
+from pfm_sim.engine.pins import Wire
+from pfm_spec.bits import ceil_div, log2
+
+WORD = 64
+_DATA_PINS = {"$mux": "AB", "$pmux": "AB", "$table": "B", "$feed": "A", "$dff": "D", "$dffe": "D"}
+_BITWISE = ("$and", "$or", "$xor", "$xnor", "$not")
+_CONTROL_PINS = ("S", "EN", "CLK")
+_REPEATED_NETS = 1 << 32  # added to the repeated module's net numbers
+_TABLE_BITS = 6
+_FEWEST_LANES = 8  # spare ones idle; LLVM 22 can abort on a vector of one
+
+
+def container(width: int) -> int:
+    """The width of the integer that holds a value. Its spare bits are always 0."""
+    return 1 if width == 1 else max(8, 1 << log2(width))
+
+
+def stored_bytes(width: int) -> int:
+    return ceil_div(container(width), 8) if width <= WORD else ceil_div(width, WORD) * WORD // 8
+
+
+class Node(Cell):
+    """A Yosys cell, or one of these:
+
+    - ``$input`` and ``$output``, a pin of the top module;
+    - ``$feed``, an input of the repeated module, which lane ``n`` takes from pin ``An``;
+    - ``$table``, which gives pin ``Bn`` when ``S`` is ``n``.
+    """
+
+    def __init__(self, name: str, cell: dict[str, Any], repeated: bool) -> None:
+        super().__init__(name, cell)
+        self.repeated = repeated
+        # Wide data that is only moved about is handled by its address, so that choosing it copies nothing.
+        self.by_address = self.kind == "$memrd_v2"
+
+    @property
+    def memory(self) -> tuple[str, bool]:
+        """Which memory it is a port of."""
+        return self.parameters["MEMID"], self.repeated
+
+    @property
+    def is_stored(self) -> bool:
+        """Whether its address points into the state, which a clock edge overwrites."""
+        return self.by_address and (self.is_clocked or self.kind == "$memrd_v2")
+
+    def data_pins(self) -> list[str]:
+        return [pin for pin in self.pins if pin.rstrip("0123456789") in set(_DATA_PINS.get(self.kind, ""))]
+
+
+def _node(kind: str, name: str, repeated: bool, pins: dict[str, Bits]) -> Node:
+    directions = {pin: "output" if pin == "Y" else "input" for pin in pins}
+    cell = {"type": kind, "parameters": {}, "connections": pins, "port_directions": directions}
+    return Node(name, cell, repeated)
+
+
+class Origin(NamedTuple):
+    node: Node
+    place: int  # in the node's result
+    lane: int | None  # if the top module reads it from one instance of the repeated module
+
+
+class Netlist:
+    """From Yosys's JSON for a top module and the one module that it instantiates, once for each lane."""
+
+    def __init__(self, top: dict[str, Any], repeated: dict[str, Any], wires: Sequence[Wire]) -> None:
+        def renumbered(bits: Bits) -> Bits:
+            return [bit if isinstance(bit, str) else bit + _REPEATED_NETS for bit in bits]
+
+        for item in (*repeated["ports"].values(), *repeated["netnames"].values()):
+            item["bits"] = renumbered(item["bits"])
+        for cell in repeated["cells"].values():
+            cell["connections"] = {pin: renumbered(bits) for pin, bits in cell["connections"].items()}
+        cells = [
+            Node(name, cell, module is repeated)
+            for module in (top, repeated)
+            for name, cell in module["cells"].items()
+            if cell["type"] != "$meminit_v2"
+        ]
+        instances = [cell for cell in cells if cell.is_instance]
+        self.lanes = max(len(instances), _FEWEST_LANES)
+        self.nodes = [cell for cell in cells if not cell.is_instance]
+        self.initial_ones = {
+            bit
+            for net in (*top["netnames"].values(), *repeated["netnames"].values())
+            for bit, value in zip(net["bits"], net["attributes"].get("init", "")[::-1], strict=False)
+            if value == "1"
+        }
+        for wire in wires:
+            kind, pin = ("$input", "Y") if wire.is_input else ("$output", "A")
+            self.nodes.append(_node(kind, wire.name, False, {pin: top["ports"][wire.name]["bits"]}))
+        self._taps: dict[int | str, tuple[int | str, int]] = {}
+        for name, port in repeated["ports"].items():
+            if port["direction"] == "input":
+                feeds = {f"A{lane}": ["0"] * len(port["bits"]) for lane in range(self.lanes)}
+                feeds |= {f"A{lane}": instance.pins[name] for lane, instance in enumerate(instances)}
+                self.nodes.append(_node("$feed", name, True, feeds | {"Y": port["bits"]}))
+                continue
+            for lane, instance in enumerate(instances):
+                for outer, inner in zip(instance.pins.get(name, ()), port["bits"], strict=False):
+                    self._taps[outer] = inner, lane
+
+        self._pad_memory_words()
+        self._find_drivers()
+        self.nodes = [self._as_table(node) for node in self.nodes]
+        self._find_drivers()
+        self._find_moved_data()
+        self.nodes = [part for node in self.nodes for part in _in_words(node)]
+        self._find_drivers()
+
+    def origin(self, bit: int | str) -> Origin | bool:
+        """Where a net comes from, or its constant value. What nothing drives is 0."""
+        bit, lane = self._taps.get(bit, (bit, None))
+        return Origin(*self._drivers[bit], lane) if bit in self._drivers else bit == "1"
+
+    def sources(self, bits: Bits) -> list[Node]:
+        origins = map(self.origin, bits)
+        return list(dict.fromkeys(origin.node for origin in origins if isinstance(origin, Origin)))
+
+    def stored_run(self, bits: Bits) -> int:
+        """How many of the first bits, in whole words, lie in order at some address."""
+        first = self.origin(bits[0])
+        if not isinstance(first, Origin) or not first.node.by_address or first.place % WORD:
+            return 0
+        in_order = (self.origin(bit) == first._replace(place=first.place + i) for i, bit in enumerate(bits))
+        length = next((index for index, follows in enumerate(in_order) if not follows), len(bits))
+        return length // WORD * WORD
+
+    def _find_drivers(self) -> None:
+        results = ((node, enumerate(node.result)) for node in self.nodes if node.outputs)
+        self._drivers = {bit: (node, place) for node, bits in results for place, bit in bits if bit != "x"}
+
+    def _pad_memory_words(self) -> None:
+        """Each part of a word that has its own write enable is stored by itself, and so read with padding."""
+        parts = {node.memory: node.lanes for node in self.nodes if node.kind == "$memwr_v2"}
+        for node in self.nodes:
+            if node.kind == "$memrd_v2":
+                padded: Bits = []
+                for part in parts.get(node.memory, ()):
+                    padded += node.result[part.start : part.stop]
+                    padded += "x" * (8 * stored_bytes(len(part)) - len(part))
+                node.pins["DATA"] = padded
+
+    def _as_table(self, node: Node) -> Node:
+        """The top module's case statements become look-ups; lanes cannot each look up their own."""
+        if node.kind != "$pmux" or node.repeated:
+            return node
+        case = case_labels(node, lambda bit: self._drivers[bit][0] if bit in self._drivers else None)
+        if not case or len(case[0]) > _TABLE_BITS:
+            return node
+        subject, labels = case
+        choices = {f"B{value}": node.pins[labels.get(value, "A")] for value in range(1 << len(subject))}
+        return _node("$table", node.name, False, choices | {"S": subject, "Y": node.result})
+
+    def _find_moved_data(self) -> None:
+        wide = [node for node in self.nodes if node.outputs and len(node.result) > WORD]
+        movers = [node for node in wide if node.kind in _DATA_PINS or node.kind == "$input"]
+        for node in movers:
+            node.by_address = True
+
+        def only_moves(node: Node) -> bool:
+            data = (node.pins[pin] for pin in node.data_pins())
+            return all(self.stored_run(bits) == len(bits) or set(bits) <= {"0", "x"} for bits in data)
+
+        while computed := [node for node in movers if node.by_address and not only_moves(node)]:
+            for node in computed:
+                node.by_address = False
+
+
+def _in_words(node: Node) -> Iterator[Node]:
+    """Wide logic without carries is cut into words, which vector instructions can hold."""
+    if node.kind not in (*_BITWISE, *_DATA_PINS) or node.by_address or len(node.result) <= WORD:
+        yield node
+        return
+    for start in range(0, len(node.result), WORD):
+        part = copy(node)
+        part.pins = {
+            pin: bits if pin.startswith(_CONTROL_PINS) else bits[start:][:WORD]
+            for pin, bits in node.pins.items()
+        }
+        yield part

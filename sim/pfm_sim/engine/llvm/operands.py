@@ -1,0 +1,126 @@
+"""The value of any list of nets, put together from the results that they belong to."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from functools import partial, reduce
+from typing import NamedTuple
+
+from pfm_hw.export.cells import Bits
+from pfm_sim.engine.llvm.code import OFFSET, Code, Value, is_vector, width_of
+from pfm_sim.engine.llvm.layout import Layout
+from pfm_sim.engine.llvm.netlist import WORD, Netlist, Node, Origin, container, stored_bytes
+
+_EVERY_LANE = -1  # of a single bit, as a mask
+
+
+class Move(NamedTuple):
+    source: int
+    target: int
+
+
+class Piece(NamedTuple):
+    """A word, and the bits that are wanted from it."""
+
+    word: Value
+    width: int  # above which it is 0
+    moves: list[Move]
+
+
+class Operands:
+    """``results`` has each node's value so far or, for a node that is handled by address, that address."""
+
+    def __init__(self, code: Code, netlist: Netlist, layout: Layout) -> None:
+        self.code, self.netlist, self.layout = code, netlist, layout
+        self.results: dict[Node, Value] = {}
+
+    def value(self, bits: Bits, vector: bool) -> Value:
+        return self.code.once(
+            (tuple(bits), vector), lambda: reduce(self.code.build.or_, self._terms(bits, vector))
+        )
+
+    def equals(self, bits: Bits, wanted: int, vector: bool) -> Value:
+        """Whether the nets hold a constant. They need not be put together for that."""
+        code, (ones, pieces) = self.code, self._pieces(bits)
+        varying = sum(1 << move.target for piece in pieces for move in piece.moves)
+        tests = [code.constant(int(ones == wanted & ~varying), 1, vector)]
+        for piece in pieces:
+            low = sum({1 << source for source, target in piece.moves if not wanted >> target & 1})
+            high = sum({1 << source for source, target in piece.moves if wanted >> target & 1})
+            if low & high:
+                return code.constant(0, 1, vector)
+            tested = self._masked(piece, low | high)
+            tests.append(code.build.icmp_unsigned("==", tested, code.like(tested, high)))
+        return reduce(code.build.and_, tests)
+
+    def address(self, bits: Bits, vector: bool) -> Value:
+        """Where a stored run of nets, or of zeros, starts."""
+        origin = self.netlist.origin(bits[0])
+        if not isinstance(origin, Origin):
+            return self.code.constant(self.layout.zeros, OFFSET, vector)
+        start = self._result(origin.node, origin.lane)
+        return self.code.build.add(start, self.code.like(start, origin.place // 8)) if origin.place else start
+
+    def _terms(self, bits: Bits, vector: bool) -> Iterator[Value]:
+        code, build, width = self.code, self.code.build, container(len(bits))
+        ones, pieces = self._pieces(bits)
+        if ones or not pieces:
+            yield code.constant(ones, width, vector)
+        for piece in pieces:
+            if width_of(piece.word) == 1 < width:
+                spread = code.constant(sum(1 << move.target for move in piece.moves), width, vector)
+                yield build.select(piece.word, spread, code.like(spread, 0))
+                continue
+            masks = defaultdict[int, int](int)  # bits that move as far go together
+            for source, target in piece.moves:
+                masks[target - source] |= 1 << source
+            for shift, mask in masks.items():
+                term = self._masked(piece, mask)
+                if width == 1 < width_of(term):
+                    yield build.icmp_unsigned("!=", term, code.like(term, 0))
+                elif shift < 0:
+                    yield code.resized(build.lshr(term, code.like(term, -shift)), width)
+                else:
+                    term = code.resized(term, width)
+                    yield build.shl(term, code.like(term, shift)) if shift else term
+
+    def _masked(self, piece: Piece, mask: int) -> Value:
+        is_whole = mask == (1 << piece.width) - 1
+        return piece.word if is_whole else self.code.build.and_(piece.word, self.code.like(piece.word, mask))
+
+    def _pieces(self, bits: Bits) -> tuple[int, list[Piece]]:
+        """The constant ones among the nets, and the words that the others come from."""
+        ones, moves = 0, defaultdict[tuple[Node, int | None, int], list[Move]](list)
+        for target, origin in enumerate(map(self.netlist.origin, bits)):
+            if not isinstance(origin, Origin):
+                ones |= origin << target
+                continue
+            node, place, lane = origin
+            if node.by_address:
+                moves[node, lane, place // WORD].append(Move(place % WORD, target))
+            elif lane is not None and len(node.result) == 1:
+                moves[node, _EVERY_LANE, 0].append(Move(lane, target))
+            else:
+                moves[node, lane, 0].append(Move(place, target))
+        words = {key: self.code.once(key, partial(self._word, *key)) for key in moves}
+        return ones, [Piece(word, width, moves[key]) for key, (word, width) in words.items()]
+
+    def _word(self, node: Node, lane: int | None, index: int) -> tuple[Value, int]:
+        code = self.code
+        if lane == _EVERY_LANE:
+            return code.mask(self.results[node]), code.lanes
+        result = self._result(node, lane)
+        if not node.by_address:
+            return result, len(node.result)
+        width = min(8 * stored_bytes(len(node.result)), WORD)
+
+        def fetch(address: Value, vector: bool = False) -> Value:
+            return code.load(address, index * WORD // 8, code.type(width, vector))
+
+        if not is_vector(result):
+            return fetch(result), width
+        if node.is_clocked and len(node.result) <= WORD:  # its lanes lie side by side
+            return fetch(code.lane(result, 0), vector=True), width
+        return code.vector([fetch(code.lane(result, each)) for each in range(code.lanes)]), width
+
+    def _result(self, node: Node, lane: int | None) -> Value:
+        return self.results[node] if lane is None else self.code.lane(self.results[node], lane)

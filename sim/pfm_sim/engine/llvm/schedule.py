@@ -1,0 +1,122 @@
+"""The order of a cycle's work, and which of it may be skipped."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from graphlib import CycleError, TopologicalSorter
+from itertools import takewhile
+
+from pfm_hw.export.cells import Bits
+from pfm_sim.engine.llvm.netlist import Netlist, Node
+
+WORTH_A_BRANCH = 16  # nodes; skipping fewer saves less than a mispredicted branch costs
+
+
+@dataclass(eq=False)
+class Update:
+    """The clock edge, for registers that share an enable or for one memory port; or setting an output."""
+
+    nodes: list[Node]
+
+    @property
+    def is_copy(self) -> bool:
+        """Whether it writes something that is read by address, and so has to wait for all its readers."""
+        return self.nodes[0].by_address or self.nodes[0].kind == "$memwr_v2"
+
+    @property
+    def enables(self) -> Bits:
+        return [bits[0] for pin, bits in self.nodes[0].pins.items() if pin.startswith("EN")]
+
+
+Step = Node | Update
+Branch = Update | tuple[Node, str]  # an update's enable, or the choice of a multiplexer's pin
+
+
+class Schedule:
+    """``blocks[None]`` runs every cycle; any other, within its step, if some lane takes its branch."""
+
+    def __init__(self, netlist: Netlist) -> None:
+        self._netlist = netlist
+        self._needs: dict[Step, list[tuple[Node, Branch | None]]] = {}
+        self._reads: dict[Step, set[Node]] = {}  # the memory ports and registers that it reads by address
+        self._order: list[Step] = []
+        updates = list(self._updates())
+        for update in updates:
+            self._visit(update)
+        copies = self._after_their_readers([update for update in updates if update.is_copy])
+        self._order = [
+            step for step in self._order if not (isinstance(step, Update) and step.is_copy)
+        ] + copies
+
+        # A step goes behind the branches that all its users share.
+        paths: dict[Step, tuple[Branch, ...]] = dict.fromkeys(updates, ())
+        for step in reversed(self._order):
+            for node, branch in self._needs[step]:
+                path = (*paths[step], branch) if branch else paths[step]
+                shared = takewhile(
+                    lambda pair: pair[0] == pair[1], zip(path, paths.get(node, path), strict=False)
+                )
+                paths[node] = tuple(branch for branch, _ in shared)
+        work = Counter[Branch]()
+        for step, path in paths.items():
+            is_feed = isinstance(step, Node) and step.kind == "$feed"
+            work.update(dict.fromkeys(path, netlist.lanes if is_feed else 1))
+        self.blocks: dict[Branch | None, list[Step]] = defaultdict(list, {copy: [] for copy in copies})
+        for step in self._order:
+            kept = [b for b in paths[step] if b in copies or work[b] >= WORTH_A_BRANCH]
+            self.blocks[kept[-1] if kept else None].append(step)
+
+    def _updates(self) -> Iterator[Update]:
+        groups: dict[object, list[Node]] = defaultdict(list)
+        for node in sorted(self._netlist.nodes, key=lambda node: node.kind != "$output"):
+            if node.kind == "$dffe" and not node.by_address:
+                groups[node.pins["EN"][0], node.number("EN_POLARITY")].append(node)
+            elif node.is_clocked or node.kind == "$output":
+                groups[node].append(node)
+        return map(Update, groups.values())
+
+    def _operands(self, step: Step) -> Iterator[tuple[Bits, Branch | None]]:
+        if isinstance(step, Update):
+            yield step.enables, None
+            for node in step.nodes:
+                # A register's own value is among these, so that it is read before it is overwritten.
+                for pin, bits in node.pins.items():
+                    if pin != "CLK":
+                        yield bits, step if step.enables or step.is_copy else None
+        elif not step.is_clocked:
+            for pin, bits in step.pins.items():
+                if pin not in step.outputs:
+                    yield bits, (step, pin) if step.kind == "$mux" and pin != "S" else None
+
+    def _visit(self, step: Step) -> None:
+        needs = [
+            (node, branch) for bits, branch in self._operands(step) for node in self._netlist.sources(bits)
+        ]
+        self._needs[step] = needs
+        self._reads[step] = {step} if isinstance(step, Node) and step.is_stored else set()
+        for node, _ in needs:
+            if node not in self._needs:
+                self._visit(node)
+            self._reads[step] |= self._reads[node]
+        self._order.append(step)
+
+    def _after_their_readers(self, copies: list[Update]) -> list[Update]:
+        writers: dict[object, Update] = {}
+        for copy in copies:
+            node = copy.nodes[0]
+            writers[node.memory if node.kind == "$memwr_v2" else node] = copy
+        order = TopologicalSorter[Update]({copy: [] for copy in copies})
+        for copy in copies:
+            read = [node if node.is_clocked else node.memory for node in self._reads[copy]]
+            if copy.nodes[0].kind == "$memrd_v2":
+                read.append(copy.nodes[0].memory)
+            for stored in read:
+                if writers[stored] is not copy:
+                    order.add(writers[stored], copy)
+        try:
+            return list(order.static_order())
+        except CycleError as error:
+            names = ", ".join(copy.nodes[0].name for copy in error.args[1])
+            raise NotImplementedError(
+                f"wide registers or memories feed one another in a ring: {names}"
+            ) from None

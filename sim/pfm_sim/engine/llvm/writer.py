@@ -1,0 +1,153 @@
+"""One cycle of a netlist, as an LLVM function."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from llvmlite import ir
+
+from pfm_hw.export.cells import Bits
+from pfm_sim.engine.llvm.code import OFFSET, Code, Value
+from pfm_sim.engine.llvm.layout import Layout, Region
+from pfm_sim.engine.llvm.netlist import WORD, Netlist, Node, container, stored_bytes
+from pfm_sim.engine.llvm.operands import Operands
+from pfm_sim.engine.llvm.operators import operate
+from pfm_sim.engine.llvm.schedule import Branch, Schedule, Update
+
+
+class Chunk(NamedTuple):
+    """Bytes to be stored, or the address to copy them from."""
+
+    value: Value
+    size: int
+    is_address: bool
+
+
+def cycle_function(name: str, netlist: Netlist, layout: Layout) -> str:
+    """It sets the output pins from the state and the input pins, and then gives the state its clock edge."""
+    writer = _Writer(Code(name, netlist.lanes), netlist, layout)
+    writer.block(None)
+    return writer.code.finish()
+
+
+class _Writer(Operands):
+    def __init__(self, code: Code, netlist: Netlist, layout: Layout) -> None:
+        super().__init__(code, netlist, layout)
+        self.blocks = Schedule(netlist).blocks
+
+    def block(self, branch: Branch | None) -> None:
+        for step in self.blocks.get(branch, ()):
+            if isinstance(step, Node):
+                self.results[step] = self.evaluate(step)
+            elif step in self.blocks:
+                with self.code.if_any(self.enabled(step.nodes[0], step.enables)):
+                    self.block(step)
+                    self.update(step)
+            else:
+                self.update(step)
+
+    def evaluate(self, node: Node) -> Value:
+        code, build, kind = self.code, self.code.build, node.kind
+        if kind == "$input" or node.is_clocked:
+            region = (
+                Region(self.layout.pins[node.name], 0) if kind == "$input" else self.layout.registers[node]
+            )
+            if node.by_address:
+                return self.starts(region, node.repeated)
+            return code.load(
+                code.offset(region.start), 0, code.type(container(len(node.result)), node.repeated)
+            )
+        if kind == "$memrd_v2":
+            return self.word_address(node)
+        if kind == "$mux":
+            select = self.value(node.pins["S"], node.repeated)
+            return build.select(
+                select, self.arm(node, "B", select), self.arm(node, "A", code.negated(select))
+            )
+        if kind == "$pmux":
+            chosen = self.data(node, "A")
+            for index in range(node.choices):
+                select = self.value(node.pins[f"S{index}"], node.repeated)
+                chosen = build.select(select, self.data(node, f"B{index}"), chosen)
+            return chosen
+        names = node.data_pins()
+        if kind == "$table":
+            choices = "table", *(tuple(node.pins[name]) for name in names)
+            table = code.once(choices, lambda: code.table([self.data(node, name) for name in names]))
+            return build.load(build.gep(table, [code.resized(self.value(node.pins["S"], False), OFFSET)]))
+        if kind == "$feed" and len(node.result) == 1:
+            mask = self.value([node.pins[name][0] for name in names], False)
+            return build.bitcast(code.resized(mask, code.lanes), code.type(1, True))
+        if kind == "$feed":
+            return code.vector([self.data(node, name) for name in names])
+        return operate(node, self)
+
+    def data(self, node: Node, pin: str) -> Value:
+        """What a node passes on: by address, if its result is."""
+        form = self.address if node.by_address else self.value
+        return form(node.pins[pin], node.repeated and node.kind != "$feed")
+
+    def arm(self, mux: Node, pin: str, is_chosen: Value) -> Value:
+        def compute() -> Value:
+            self.block((mux, pin))
+            return self.data(mux, pin)
+
+        return self.code.only_if_any(is_chosen, compute) if (mux, pin) in self.blocks else self.data(mux, pin)
+
+    def enabled(self, node: Node, enables: Bits) -> Value:
+        """The lanes in which any of a node's enables is active; all, if it has none."""
+        are_low = self.equals(enables, 0, node.repeated)
+        acts_when_low = not enables or (node.kind == "$dffe" and not node.number("EN_POLARITY"))
+        return are_low if acts_when_low else self.code.negated(are_low)
+
+    def starts(self, region: Region, repeated: bool) -> Value:
+        if not repeated:
+            return self.code.offset(region.start)
+        starts = [region.start + lane * region.stride for lane in range(self.code.lanes)]
+        return ir.Constant(self.code.type(OFFSET, True), starts)
+
+    def word_address(self, port: Node) -> Value:
+        build = self.code.build
+        index = self.code.resized(self.value(port.pins["ADDR"], port.repeated), OFFSET)
+        offset = build.mul(index, self.code.like(index, self.layout.word_bytes[port.memory]))
+        return build.add(self.starts(self.layout.memories[port.memory], port.repeated), offset)
+
+    def update(self, update: Update) -> None:
+        code, first = self.code, update.nodes[0]
+        enabled = self.enabled(first, update.enables)
+        if first.kind == "$output":
+            bits = first.pins["A"] + ["0"] * (-len(first.pins["A"]) % WORD)
+            self.put(enabled, code.offset(self.layout.pins[first.name]), 0, list(self.chunks(bits, False)))
+        elif first.kind == "$memwr_v2":
+            address, offset = self.word_address(first), 0
+            for index, part in enumerate(first.lanes):
+                chunks = list(self.chunks(first.pins[f"DATA{index}"], first.repeated))
+                self.put(self.enabled(first, first.pins[f"EN{index}"]), address, offset, chunks)
+                offset += stored_bytes(len(part))
+        elif first.by_address:
+            source = self.word_address(first) if first.kind == "$memrd_v2" else self.data(first, "D")
+            self.put(enabled, self.results[first], 0, [Chunk(source, stored_bytes(len(first.result)), True)])
+        else:
+            for node in update.nodes:
+                value = code.build.select(enabled, self.data(node, "D"), self.results[node])
+                code.store(code.offset(self.layout.registers[node].start), 0, value)
+
+    def chunks(self, bits: Bits, vector: bool) -> Iterator[Chunk]:
+        while bits:
+            if length := self.netlist.stored_run(bits):
+                yield Chunk(self.address(bits, vector), stored_bytes(length), True)
+            else:
+                length = min(len(bits), WORD)
+                size = stored_bytes(length)
+                yield Chunk(self.code.resized(self.value(bits[:length], vector), 8 * size), size, False)
+            bits = bits[length:]
+
+    def put(self, enabled: Value, address: Value, offset: int, chunks: list[Chunk]) -> None:
+        code = self.code
+        target, values = code.lanes_of(address), [code.lanes_of(chunk.value) for chunk in chunks]
+        with code.each_lane(enabled) as lane:
+            for value, (_, size, is_address) in zip(values, chunks, strict=True):
+                kind = ir.VectorType(ir.IntType(WORD), size // 8) if size > 8 else ir.IntType(8 * size)
+                code.store(
+                    target(lane), offset, code.load(value(lane), 0, kind) if is_address else value(lane)
+                )
+                offset += size
