@@ -98,7 +98,7 @@ class Netlist:
         self._taps: dict[int | str, tuple[int | str, int]] = {}
         for name, port in repeated["ports"].items():
             if port["direction"] == "input":
-                feeds = {f"A{lane}": ["0"] * len(port["bits"]) for lane in range(self.lanes)}
+                feeds: dict[str, Bits] = {f"A{lane}": ["0"] * len(port["bits"]) for lane in range(self.lanes)}
                 feeds |= {f"A{lane}": instance.pins[name] for lane, instance in enumerate(instances)}
                 self.nodes.append(_node("$feed", name, True, feeds | {"Y": port["bits"]}))
                 continue
