@@ -21,7 +21,7 @@ from pfm_spec.mapping import Mapping
 from pfm_spec.pim import Op
 from pfm_sw.bus import Stream
 from pfm_sw.dispatch.measurements import Matrix
-from pfm_sw.kernels.elements import NUMPY_TYPE, line_elements
+from pfm_sw.kernels.elements import line_elements, numpy_type
 from pfm_sw.kernels.product import Job, Product
 from pfm_sw.kernels.transfer import read_stream
 from pfm_sw.placement import Placement
@@ -88,7 +88,7 @@ def multiply(
         jobs = []
         for placement in (_allocate(system, dtype, strip) for strip in strips):
             inputs = (placement.rows, 1) if op == Op.AXPY else (placement.columns,)
-            jobs.append(Job(placement, np.zeros((tokens, *inputs), NUMPY_TYPE[operand_type])))
+            jobs.append(Job(placement, np.zeros((tokens, *inputs), numpy_type(operand_type))))
         phase = system.measure(Product(device, op, jobs * passes, operand_type).streams, "pim", 0)
     return [steady_seconds(phase), energy_of(device, [phase]).joules]
 

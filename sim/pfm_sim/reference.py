@@ -8,7 +8,7 @@ from pfm_spec.bits import ceil_div
 from pfm_spec.device import BURSTS_PER_LINE, MAX_BANKS
 from pfm_spec.dtypes import DType
 from pfm_spec.pim import TABLE_RANGE, TABLE_SEGMENTS, Function
-from pfm_sw.kernels.elements import NUMPY_TYPE, Array, is_integer, line_elements, pad_columns
+from pfm_sw.kernels.elements import Array, is_integer, line_elements, numpy_type, pad_columns
 from pfm_sw.kernels.product import Order
 
 f32 = np.float32
@@ -44,7 +44,7 @@ def elementwise(op: str, dtype: DType, a: Array, b: Array | None = None) -> Arra
         y = np.where(x >= reach, x, np.where(x <= -reach, f32(0), y))
     if is_integer(dtype):
         y = y.clip(-(1 << dtype.bits - 1), (1 << dtype.bits - 1) - 1)
-    return np.asarray(y).astype(NUMPY_TYPE[dtype])
+    return np.asarray(y).astype(numpy_type(dtype))
 
 
 def _in_order(terms: Array, targets: Array, count: int, order: Order) -> Array:

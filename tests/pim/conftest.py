@@ -5,7 +5,7 @@ from pfm_sim.system import System
 from pfm_spec.device_file import override
 from pfm_spec.dtypes import DType
 from pfm_spec.presets import PRESETS
-from pfm_sw.kernels.elements import NUMPY_TYPE, is_integer, random_elements
+from pfm_sw.kernels.elements import is_integer, numpy_type, random_elements
 
 # Each design costs an RTL build, so three devices share all the features between them.
 DESIGNS = {
@@ -42,7 +42,7 @@ def draw(rng):
             bits = np.where(
                 rng.random(shape) < 0.5, rng.choice(special, shape), rng.integers(0, 1 << 15, shape)
             )
-            bits = (bits | rng.integers(0, 2, shape) << 15).astype(np.uint16).view(NUMPY_TYPE[dtype])
+            bits = (bits | rng.integers(0, 2, shape) << 15).astype(np.uint16).view(numpy_type(dtype))
             values = np.where(rng.random(shape) < wild, bits, values)
         return values
 

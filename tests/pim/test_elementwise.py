@@ -7,7 +7,7 @@ from scipy import special
 from pfm_sim import reference
 from pfm_sim.operations import run
 from pfm_spec.dtypes import DType
-from pfm_sw.kernels.elements import NUMPY_TYPE, is_integer
+from pfm_sw.kernels.elements import is_integer, numpy_type
 
 TRUE_FUNCTIONS = {
     "gelu": lambda x: x * special.ndtr(x),
@@ -56,7 +56,7 @@ def test_max_keeps_nan_and_minus_infinity(tiny, store):
 @pytest.mark.parametrize("dtype", [DType.float16, DType.bfloat16])
 @np.errstate(all="ignore")
 def test_every_input_of_every_function(tiny, dtype, rng, store, assert_same_bits):
-    values = np.arange(1 << 16, dtype=np.uint16).view(NUMPY_TYPE[dtype]).reshape(256, 256)
+    values = np.arange(1 << 16, dtype=np.uint16).view(numpy_type(dtype)).reshape(256, 256)
     tensor, x = store(tiny, values, dtype), values.astype(np.float64)
     half_ulp = 2.0 ** (-11 if dtype == DType.float16 else -8)
     for op, function in TRUE_FUNCTIONS.items():

@@ -8,7 +8,7 @@ from pfm_sim.operations.result import Result, timed_read
 from pfm_sim.tensor import Tensor
 from pfm_spec.errors import InputError
 from pfm_spec.pim import Op
-from pfm_sw.kernels.elements import NUMPY_TYPE, is_integer, operand_type
+from pfm_sw.kernels.elements import is_integer, numpy_type, operand_type
 from pfm_sw.kernels.product import Job, Product
 
 if TYPE_CHECKING:
@@ -33,7 +33,7 @@ def run(op: str, tensor: Tensor, device: str, axis: int | None = None) -> Result
     placement, kind = tensor.placement, operand_type(tensor.dtype, integer_inputs=True)
     across = axis is None or axis % dimensions == contiguous
     if across:
-        code, ones = Op.DOT if op == "sum" else Op.HMAX, np.ones((1, placement.columns), NUMPY_TYPE[kind])
+        code, ones = Op.DOT if op == "sum" else Op.HMAX, np.ones((1, placement.columns), numpy_type(kind))
     else:
         code, ones = Op.AXPY if op == "sum" else Op.VMAX, np.ones((1, placement.rows, 1), np.int8)
     product = Product(tensor.system.device, code, [Job(placement, ones)], kind, join_rows=axis is None)

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
@@ -14,17 +13,18 @@ from pfm_sw.bus import Lines
 
 Array = NDArray[Any]
 
-# An array of int4 has one element in each int8.
-NUMPY_TYPE: dict[DType, np.dtype[Any]] = {
-    DType.float16: np.dtype(np.float16),
-    DType.bfloat16: np.dtype(ml_dtypes.bfloat16),
-    DType.int8: np.dtype(np.int8),
-    DType.int4: np.dtype(np.int8),
-}
-
 
 def is_integer(dtype: DType) -> bool:
-    return NUMPY_TYPE[dtype].kind == "i"
+    return dtype in (DType.int8, DType.int4)
+
+
+def numpy_type(dtype: DType) -> np.dtype[Any]:
+    """An array of int4 has one element in each int8."""
+    if dtype == DType.bfloat16:
+        import ml_dtypes  # which takes a quarter of a second
+
+        return np.dtype(ml_dtypes.bfloat16)
+    return np.dtype(np.int8 if is_integer(dtype) else np.float16)
 
 
 def operand_type(weights: DType, integer_inputs: bool = False) -> DType:
@@ -54,7 +54,7 @@ def real_array(array: ArrayLike) -> Array:
 
 def convert(array: ArrayLike, dtype: DType) -> Array:
     """Round floats to nearest even. Refuse what would overflow, and fractions for an integer type."""
-    values, target = real_array(array), NUMPY_TYPE[dtype]
+    values, target = real_array(array), numpy_type(dtype)
     if values.dtype == target and dtype != DType.int4:
         return values
     with np.errstate(all="ignore"):
@@ -89,7 +89,7 @@ def to_lines(matrix: ArrayLike, dtype: DType) -> Lines:
 
 def from_lines(lines: Lines, rows: int, columns: int, dtype: DType) -> Array:
     """The inverse of ``to_lines``. The result may share memory with ``lines``."""
-    values = lines.view(NUMPY_TYPE[dtype])
+    values = lines.view(numpy_type(dtype))
     if dtype == DType.int4:
         values = np.stack([values << 4 >> 4, values >> 4], axis=-1)
     return np.ascontiguousarray(values.reshape(rows, -1)[:, :columns])
@@ -100,5 +100,5 @@ def random_elements(rng: np.random.Generator, shape: tuple[int, ...], dtype: DTy
     if is_integer(dtype):
         return rng.integers(-(1 << dtype.bits - 1), 1 << dtype.bits - 1, shape, np.int8)
     # Drawing from a table is several times faster than rounding fresh samples.
-    table = rng.standard_normal(1 << 16, np.float32).astype(NUMPY_TYPE[dtype])
+    table = rng.standard_normal(1 << 16, np.float32).astype(numpy_type(dtype))
     return np.asarray(table[rng.integers(0, len(table), shape, np.uint16)])

@@ -10,7 +10,7 @@ from pfm_spec.bits import Whole, ceil_div, log2
 from pfm_spec.device import LINE_BYTES, MAX_TOKENS
 from pfm_spec.dtypes import DType
 from pfm_spec.pim import REGISTER_LINES, RUN_LINES, SLOT_BITS, Combine, Op
-from pfm_sw.kernels.elements import NUMPY_TYPE, is_integer, line_elements
+from pfm_sw.kernels.elements import is_integer, line_elements, numpy_type
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ class RegisterPlan:
 
     @property
     def vector_type(self) -> np.dtype[Any]:
-        return NUMPY_TYPE[self.operand_type] if self.across else self.word_type
+        return numpy_type(self.operand_type) if self.across else self.word_type
 
     @property
     def vector_lines(self) -> int:
