@@ -6,14 +6,14 @@ from importlib import import_module
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from pfm_spec.bits import ceil_div
 from pfm_spec.cache import remembered, source_digest
 from pfm_spec.device import LINE_BYTES, Device
 from pfm_spec.mapping import Mapping
-from pfm_sw.dispatch.measurements import Attending, Matrix, Pass, Reading
-from pfm_sw.dispatch.work import Contention
+from pfm_spec.registers import Cause
+from pfm_sw.dispatch.measurements import Activity, Attending, Matrix, Pass, Reading
+from pfm_sw.dispatch.work import Contention, Floats
 from pfm_sw.kernels.transfer import TILE_ROWS
 
 DUTIES = (0.05, 0.25, 0.5, 0.75, 1.0)
@@ -36,7 +36,7 @@ class Calibration:
         for name in ("read", "multiply", "read_cache", "attend", "contention"):
             setattr(self, name, cache(getattr(self, name)))
 
-    def _probe(self, name: str, *arguments: Any) -> NDArray[np.float64]:
+    def _probe(self, name: str, *arguments: Any) -> Floats:
         """The answer of a function in ``probes``, which is imported only if the disk does not have it."""
 
         def measure() -> Any:
@@ -48,12 +48,21 @@ class Calibration:
         inputs = source_digest(*SOURCES), repr(self.device), name, repr(arguments)
         return np.array(remembered("measurements", inputs, measure))
 
+    def _activity(self, figures: Floats) -> Activity:
+        """From the end of a probe's answer. Differences between probes may leave a figure just below 0."""
+        geometry = self.device.geometry
+        causes, banks = np.split(figures[-len(Cause) - geometry.pcs * geometry.banks :].clip(0), [len(Cause)])
+        return Activity(causes / causes.sum(), banks.reshape(geometry.pcs, -1) / banks.sum())
+
+    def _reading(self, answer: Floats) -> Reading:
+        return Reading(float(answer[0]), float(answer[1]), self._activity(answer))
+
     def read(self, matrix: Matrix, pattern: str) -> Reading:
         """The rate over the first rows, which are whole tiles and about two pages."""
         tile_bytes = TILE_ROWS * sum(LINE_BYTES << width_bits for width_bits, _ in matrix.panels)
         rows = min(matrix.rows, TILE_ROWS * ceil_div(2 * self.device.geometry.page_bytes, tile_bytes))
-        return Reading(
-            *self._probe("read", Matrix(rows, matrix.columns, matrix.dtype, matrix.panels), pattern).tolist()
+        return self._reading(
+            self._probe("read", Matrix(rows, matrix.columns, matrix.dtype, matrix.panels), pattern)
         )
 
     def multiply(self, matrix: Matrix, tokens: int) -> Pass:
@@ -62,10 +71,10 @@ class Calibration:
         What the first pass takes beyond a second is set-up.
         """
 
-        def run(strips: list[Any], passes: int) -> NDArray[np.float64]:
+        def run(strips: list[Any], passes: int) -> Floats:
             return self._probe("multiply", strips, matrix.dtype, *matrix.kernel, tokens, passes)
 
-        kept, taken_out, pages_out = [], np.zeros(2), []
+        kept, pages_out, page_costs = [], [], []
         for width_bits, mapping in matrix.panels:
             page_rows = self.device.geometry.page_bytes // LINE_BYTES >> width_bits
             pages = max(matrix.rows - ceil_div(page_rows, 2), 0) // page_rows
@@ -73,8 +82,9 @@ class Calibration:
             pages_out.append((pages, page_rows))
             if pages:
                 one, three = (run([(count * page_rows, width_bits, mapping)], 1) for count in (1, 3))
-                taken_out += pages * (three - one) / 2
+                page_costs.append(pages * (three - one) / 2)
         once, twice = run(kept, 1), run(kept, 2)
+        taken_out = sum(page_costs, np.zeros_like(once))
         second, setup = twice[0] - once[0], max(2 * once[0] - twice[0], 0)
         again, total = second + taken_out[0], sum(pages for pages, _ in pages_out)
         if total and len(kept) > 1 and 2 * tokens > matrix.tokens_per_pass:
@@ -85,21 +95,23 @@ class Calibration:
                 for (rows, *rest), n, out in zip(kept, added, pages_out, strict=True)
             ]
             again = second + (run(grown, 2)[0] - run(grown, 1)[0] - second) * total / sum(added)
-        seconds, joules = once + taken_out
-        return Pass(*map(float, (setup, seconds - setup, again, joules)))
+        seconds, joules = (whole := once + taken_out)[:2].tolist()
+        return Pass(float(setup), float(seconds - setup), float(again), joules, self._activity(whole))
 
     def read_cache(self, kv_heads: int, head_dim: int, mapping: str | Mapping) -> Reading:
-        return Reading(*self._probe("read_cache", kv_heads, head_dim, mapping).tolist())
+        return self._reading(self._probe("read_cache", kv_heads, head_dim, mapping))
 
     def attend(self, heads: int, kv_heads: int, head_dim: int) -> Attending:
-        *batches, (_, longest, alone, _) = self._probe("attend", heads, kv_heads, head_dim).tolist()
+        rows = self._probe("attend", heads, kv_heads, head_dim)
+        *batches, (_, longest, alone, _) = rows[:, :4].tolist()
         sequences, _, together, joules = batches[-1]
         setup = max(alone - (together - alone) / (sequences - 1), 0)
         contexts, seconds = zip(
             *((row[1], max(row[2] - setup, 0) / sequences) for row in batches), strict=True
         )
         per_token = (seconds[-1] - seconds[-2]) / (contexts[-1] - contexts[-2])
-        return Attending(setup, contexts[:-1], seconds[:-1], per_token, joules / sequences / longest)
+        joules_per_token, activities = joules / sequences / longest, tuple(map(self._activity, rows[:-1]))
+        return Attending(setup, contexts[:-1], seconds[:-1], per_token, joules_per_token, activities)
 
     def contention(self) -> Contention:
         return Contention(*zip(*(self._probe("contend", duty).tolist() for duty in DUTIES), strict=True))

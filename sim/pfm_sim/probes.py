@@ -1,6 +1,7 @@
 """Small RTL runs that measure one thing each. Every one starts from reset, so its answer is repeatable.
 
-Timing does not depend on values, so tensors are left unwritten.
+Timing does not depend on values, so tensors are left unwritten. All answers but ``contend``'s end with
+the figures of ``_activity``.
 """
 
 import math
@@ -19,6 +20,7 @@ from pfm_spec.device import BURSTS_PER_LINE, CLOCKS_PER_CYCLE, MAX_TOKENS, Devic
 from pfm_spec.dtypes import DType
 from pfm_spec.mapping import Mapping
 from pfm_spec.pim import Op
+from pfm_spec.registers import Cause
 from pfm_sw.bus import Stream
 from pfm_sw.dispatch.measurements import Matrix
 from pfm_sw.kernels.elements import line_elements, numpy_type
@@ -58,6 +60,14 @@ def steady_seconds(phase: Phase) -> float:
     return clocks / (1 - timing.nRFC / timing.nREFI) * timing.clock_ns * 1e-9
 
 
+def _activity(*phases: Phase) -> list[float]:
+    """The seconds that each cause took, then the bursts in each bank."""
+    seconds = np.sum([[phase.losses[c.name] * phase.seconds for c in Cause] for phase in phases], axis=0)
+    seconds[Cause.refresh] += sum(steady_seconds(p) - p.seconds for p in phases if p.side == "pim")
+    bursts = np.sum([phase.tally.bank_accesses for phase in phases], axis=0)
+    return [*seconds.tolist(), *bursts.ravel().tolist()]
+
+
 def _reading(system: System, stream: Stream, useful_bytes: int) -> list[float]:
     """Utilisation from the first answer on (the wait for it is part of a launch), and joules a byte."""
     phase = system.measure([stream], "npu", useful_bytes)
@@ -65,7 +75,7 @@ def _reading(system: System, stream: Stream, useful_bytes: int) -> list[float]:
         CLOCKS_PER_CYCLE * (int(stream.requests["completed"].min()) - BURSTS_PER_LINE) - phase.start_clock
     )
     utilization = phase.utilization * phase.clocks / (phase.clocks - waited)
-    return [utilization, energy_of(system.device, [phase]).joules / useful_bytes]
+    return [utilization, energy_of(system.device, [phase]).joules / useful_bytes, *_activity(phase)]
 
 
 def read(device: Device, matrix: Matrix, pattern: str) -> list[float]:
@@ -90,7 +100,7 @@ def multiply(
             inputs = (placement.rows, 1) if op == Op.AXPY else (placement.columns,)
             jobs.append(Job(placement, np.zeros((tokens, *inputs), numpy_type(operand_type))))
         phase = system.measure(Product(device, op, jobs * passes, operand_type).streams, "pim", 0)
-    return [steady_seconds(phase), energy_of(device, [phase]).joules]
+    return [steady_seconds(phase), energy_of(device, [phase]).joules, *_activity(phase)]
 
 
 def _cache(system: System, kv_heads: int, head_dim: int, mapping: MappingLike) -> tuple[PagedCache, int]:
@@ -120,7 +130,8 @@ def attend(device: Device, heads: int, kv_heads: int, head_dim: int) -> list[lis
             queries = np.zeros((sequences, heads, head_dim), np.float16)
             step = decode_attention(cache, range(sequences), queries)
             seconds = sum(map(steady_seconds, step.phases)) + step.softmax_seconds
-            rows.append([sequences, context, seconds, energy_of(device, step.phases).joules])
+            joules = energy_of(device, step.phases).joules
+            rows.append([sequences, context, seconds, joules, *_activity(*step.phases)])
     return rows
 
 

@@ -3,10 +3,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from pfm_sim.llm.cost import Step
 from pfm_sim.llm.graph import Graph
 from pfm_sim.llm.requests import Requests
 from pfm_sim.llm.scheduler import STEP_TOKENS, schedule
-from pfm_sim.llm.step import Step, overlap
+from pfm_sim.llm.step import overlap
 from pfm_sw.models import load_model
 from pfm_sw.models.presets import PRESETS
 

@@ -11,7 +11,9 @@ from pfm_sim import System
 from pfm_sim.llm import Design, Requests, paper, simulate
 from pfm_sim.llm.systems import DESIGNS
 from pfm_sim.predict import predict
+from pfm_sim.report.views import llm_views
 from pfm_spec.errors import InputError
+from pfm_spec.presets import PRESETS
 from pfm_sw.dispatch import Npu
 from pfm_sw.models.config import from_config
 
@@ -153,8 +155,27 @@ def test_the_report_shows_every_system(pfm, tmp_path, arguments):
         "llm", tmp_path, *arguments, "--output-len", 8, "--report", tmp_path / "r.html", "--json"
     )
     page = (tmp_path / "r.html").read_text()
-    assert (code, page.count("<img")) == (0, 4)
+    assert (code, page.count("<img"), page.count("<p>Composed")) == (0, 6, 4)
     assert all(f"<td>{name}</td>" in page for name in json.loads(out)["systems"])
+
+
+def test_the_composed_charts_agree_with_the_models_bytes_and_with_each_other():
+    result = study(input_len=1, output_len=3, systems="npu,pfm,upmem")
+    views, pins = llm_views(result), NPU.stacks * PRESETS["tiny"].pin_gbps
+    assert (list(views.banks), list(views.latency)) == (["npu", "pfm"], ["npu", "pfm", "upmem"])
+    # Three steps of one token read each matrix once, and two of a layer's four experts.
+    used = (
+        w.parameters / (1 + w.name.startswith("expert")) for w in MODEL.weights() if w.name != "embedding"
+    )
+    weights = 3 * 2 * sum(used) / 1e9
+    for name in ("npu", "pfm"):
+        edges, gbps = views.bandwidth[name]
+        assert np.diff(edges) @ gbps == pytest.approx(weights, rel=0.03)
+        assert np.sum(views.banks[name]) * NPU.stacks == pytest.approx(weights, rel=0.03)
+    on_npu, in_pim = views.losses["npu, NPU side"], views.losses["pfm, PIM"]
+    assert on_npu["useful"] * result.systems["npu"].seconds * pins == pytest.approx(weights, rel=0.08)
+    assert on_npu["tCCD_L"] > 0.1 and not on_npu["transfer"]  # the tiny device has two bank groups
+    assert in_pim["transfer"] and in_pim["row_change"] and "npu, PIM" not in views.losses
 
 
 def test_predict_agrees_with_its_own_crossover(pfm, arguments):

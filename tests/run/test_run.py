@@ -115,6 +115,7 @@ def test_the_float_check_allows_float32_rounding_and_no_more():
         (["--shape", "8x8", "--input", "huge.npy"], "input must have the shape"),
         (["--shape", "8x8", "--save", "absent/out.npz"], "absent/out.npz"),
         (["--shape", "8x8", "--npu-duty", "2"], "duty"),
+        (["--shape", "8x8", "--policy", "pim-first"], "need --npu-duty"),
     ],
 )
 def test_bad_input_exits_2_with_the_cause_and_leaves_no_file(pfm, tmp_path, monkeypatch, arguments, cause):

@@ -129,7 +129,7 @@ def test_results_survive_new_columns_and_a_cut_at_any_byte_of_the_last_row(tmp_p
 
 
 @pytest.mark.slow
-def test_a_local_sweep_keeps_going_past_a_failure_and_resumes(pfm, tmp_path):
+def test_a_local_sweep_keeps_going_past_a_failure_and_resumes(pfm, tmp_path, monkeypatch):
     path = sweep_file(tmp_path, RUNS)
     code, out, err = pfm("sweep", path, "--workers", 1, "--json", "--report", tmp_path / "report.html")
     first = json.loads(out)
@@ -139,12 +139,18 @@ def test_a_local_sweep_keeps_going_past_a_failure_and_resumes(pfm, tmp_path):
     )
     assert first["rows"][5]["npu.utilization"] == alone["npu"]["utilization"]
     assert {row["shape"] for row in rows_of(tmp_path / "sweep.csv")} == {"64x512", "'=1+1", "300x512"}
-    assert "npu.utilization" in (tmp_path / "report.html").read_text()
+    page = (tmp_path / "report.html").read_text()
+    titles = "npu.utilization", "Bandwidth over time", "Banks: pim", "Where the cycles went: npu", "Latency"
+    assert all(f"<h2>{title}</h2>" in page for title in titles) and "nREFI" in page
 
     path.write_text(RUNS.replace('"=1+1", ', ""))
     again = run_sweep(path, tmp_path / "sweep.csv")
     assert (again.reused, again.failed, len(again.to_frame())) == (4, [], 4)
     assert len(rows_of(tmp_path / "sweep.csv")) == 6
+    kept = [views for _, views in again.views()]
+    assert sum(map(sum, kept[0].banks["npu"])) == 64 * 512 * 2 // 32
+    monkeypatch.setattr("pfm_spec.cache.cache_folder", lambda: tmp_path / "empty")
+    assert [views for _, views in again.views()] == kept
 
 
 @pytest.fixture

@@ -5,11 +5,14 @@ import re
 from collections.abc import Callable, Iterable, Sequence
 from contextvars import ContextVar
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from pfm_spec.errors import InputError
+
+if TYPE_CHECKING:
+    from pfm_sim.report.views import Views
 
 DeviceOption = Annotated[
     str, typer.Option("--device", metavar="PRESET|FILE.toml", help="hbm2e, hbm2e-32pc, hbm3, tiny or a file.")
@@ -32,8 +35,9 @@ MappingOption = Annotated[
 ShapeOption = Annotated[str, typer.Option("--shape", metavar="OUTPUTSxINPUTS")]
 ReportOption = Annotated[Path | None, typer.Option("--report", metavar="FILE.html", help="Save a report.")]
 
-# Where a command's JSON goes. A sweep's threads each take their own.
-json_sink: ContextVar[Callable[[str], None]] = ContextVar("json_sink", default=print)
+Draw = Callable[[], "Views"]
+# Where a command's JSON goes instead of being printed. A sweep's threads each take their own.
+json_sink: ContextVar[list[tuple[str, Draw | None]] | None] = ContextVar("json_sink", default=None)
 
 
 def parse_count(text: str) -> int | None:
@@ -50,8 +54,13 @@ def parse_shape(text: str) -> tuple[int, ...]:
     return shape
 
 
-def print_json(result: Any) -> None:
-    json_sink.get()(json.dumps(result, allow_nan=False))
+def print_json(result: Any, views: Draw | None = None) -> None:
+    """``views`` gives the figures of the command's report, which a sweep may ask for."""
+    text, sink = json.dumps(result, allow_nan=False), json_sink.get()
+    if sink is None:
+        print(text)
+    else:
+        sink.append((text, views))
 
 
 def print_table(title: str, columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

@@ -52,6 +52,7 @@ def command(
 ) -> None:
     """Compare systems on a whole model: throughput, latency, energy and memory."""
     from pfm_sim.llm import read_requests, simulate, write_timeline
+    from pfm_sim.report.views import llm_views
     from pfm_spec.output import check_writable
 
     check_writable(timeline, report)
@@ -59,6 +60,7 @@ def command(
         raise InputError(f"unexpected argument {str(more_routing[0])!r}: give one model")
     if limit and not requests:
         raise InputError("--limit needs --requests")
+    layers = [*(routing or []), *(more_routing or [])]
     result = simulate(
         model,
         batch=batch,
@@ -68,7 +70,7 @@ def command(
         systems=systems,
         npus=npus,
         parallel=parallel,
-        routing=[*(routing or []), *(more_routing or [])],
+        routing=layers,
         skew=skew,
         npu=npu,
         device=device,
@@ -77,11 +79,11 @@ def command(
     if timeline:
         write_timeline(result, timeline)
     if report:
-        from pfm_sim.report import llm_report
+        from pfm_sim.report.pages import llm_report
 
-        llm_report(report, result)
+        llm_report(report, result, {"request_file": requests, "limit": limit, "routing_files": layers})
     if as_json:
-        print_json(result.to_dict())
+        print_json(result.to_dict(), lambda: llm_views(result))
     else:
         _show(result)
 

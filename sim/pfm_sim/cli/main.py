@@ -10,7 +10,7 @@ from typing import Any
 import typer
 
 from pfm_sim import cli
-from pfm_sim.cli.common import json_sink
+from pfm_sim.cli.common import Draw, json_sink
 from pfm_spec.errors import CheckError, InputError
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, rich_markup_mode=None)
@@ -34,15 +34,16 @@ def subcommand(name: str) -> Any:
     return group.commands[name]
 
 
-def json_of(name: str, arguments: list[str]) -> Any:
-    """What a subcommand would print with ``--json``."""
-    printed: list[str] = []
-    earlier = json_sink.set(printed.append)
+def json_of(name: str, arguments: list[str]) -> tuple[Any, Draw | None]:
+    """What a subcommand would print with ``--json``, and its report's figures if it has one."""
+    printed: list[tuple[str, Draw | None]] = []
+    earlier = json_sink.set(printed)
     try:
         subcommand(name).main(["--json", *arguments], prog_name=f"pfm {name}", standalone_mode=False)
     finally:
         json_sink.reset(earlier)
-    return json.loads(printed[0])
+    [(text, views)] = printed
+    return json.loads(text), views
 
 
 def run_app(commands: typer.Typer, name: str) -> None:

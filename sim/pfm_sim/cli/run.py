@@ -64,11 +64,13 @@ def command(
     from pfm_sim.concurrent import burst_cycles, parse_policy, run_concurrent
     from pfm_sim.energy import load_energy_table
     from pfm_sim.progress import progress_bar
+    from pfm_sim.report.views import phase_views
     from pfm_sim.run import run_tensor
     from pfm_sim.run_inputs import gather_inputs
     from pfm_sim.system import System
     from pfm_spec.device_file import load_device
     from pfm_spec.output import check_writable
+    from pfm_spec.registers import Policy
     from pfm_sw.kernels.transfer import check_pattern
     from pfm_sw.solver.solve import parse_choice
 
@@ -79,8 +81,8 @@ def command(
     check_writable(save, report)
     if npu_duty is not None:
         burst_cycles(stack, npu_duty, burst_us)
-    elif split_ranks:
-        raise InputError("--split-ranks needs --npu-duty")
+    elif split_ranks or arbitration != Policy.NPU_FIRST:
+        raise InputError("--split-ranks and --policy need --npu-duty: alone, a side has no rival")
     sizes = None if shape is None else parse_shape(shape)
     matrix, operand, kind = gather_inputs(stack, sizes, dtype, weights, x, tokens, seed)
 
@@ -99,29 +101,22 @@ def command(
                 )
     if save:
         run.save(save)
+    phases = run.phases | ({"npu, beside pim": both.npu, "pim, beside npu": both.pim} if both else {})
     if report:
-        from pfm_sim.report import phases_report
+        from pfm_sim.report.pages import phases_report
 
-        phases = run.phases | ({"npu, beside pim": both.npu, "pim, beside npu": both.pim} if both else {})
         settings: dict[str, Any] = {
-            "weights": weights,
-            "input": x,
-            "input_shape": operand.shape,
-            "seed": seed,
-            "pattern": pattern,
-        }
-        settings |= (
-            {"npu_duty": npu_duty, "burst_us": burst_us, "policy": policy, "split_ranks": split_ranks}
-            if both
-            else {}
-        )
-        mappings = {f"MapID {map_id}": dict(fields) for map_id, fields in _mappings(run).items()}
-        phases_report(report, _title(run), phases, settings | {"mapping": mapping} | mappings)
+            "shape": matrix.shape, "dtype": kind.name, "weights": weights, "input": x,
+            "input_shape": operand.shape, "seed": seed, "pattern": pattern, "mapping": mapping, "plan": plan,
+        }  # fmt: skip
+        if both:
+            settings.update(npu_duty=npu_duty, burst_us=burst_us, policy=policy, split_ranks=split_ranks)
+        settings |= {f"MapID {map_id}": dict(fields) for map_id, fields in _mappings(run).items()}
+        phases_report(report, _title(run), phases, settings)
     verified = run.verified and (both is None or both.verified)
     if as_json:
-        print_json(
-            run.to_dict(table) | {"verified": verified} | ({"concurrent": both.to_dict()} if both else {})
-        )
+        extra = {"verified": verified} | ({"concurrent": both.to_dict()} if both else {})
+        print_json(run.to_dict(table) | extra, lambda: phase_views(phases))
     else:
         _show(run, both, table)
     if not run.verified:

@@ -36,6 +36,7 @@ def command(
 ) -> None:
     """Replay a memory trace, and report bandwidth, latency and row hits."""
     from pfm_sim.progress import progress_bar
+    from pfm_sim.report.views import phase_views
     from pfm_sim.system import System
     from pfm_sim.trace import TraceReader, replay_trace
     from pfm_spec.device_file import load_device
@@ -46,15 +47,16 @@ def command(
     reader = TraceReader(file, stack.geometry, access_bytes, wrap)
     with System(stack, engine=engine, commands=commands) as system, progress_bar("Replaying") as progress:
         run = replay_trace(system, reader, seed=seed, on_progress=progress)
+    phases = {"trace": run.phase}
     if report:
-        from pfm_sim.report import phases_report
+        from pfm_sim.report.pages import phases_report
 
         settings = {"trace": file.name, "format": run.format, "access_bytes": run.access_bytes, "wrap": wrap}
-        phases_report(report, f"{file.name} on {stack.name}", {"trace": run.phase}, settings)
+        phases_report(report, f"{file.name} on {stack.name}", phases, settings)
     if as_json:
-        print_json(run.to_dict())
+        print_json(run.to_dict(), lambda: phase_views(phases))
         return
     print(f"{run.completed:,} of {run.requests:,} accesses, as {run.line_requests:,} requests")
-    print_phases(f"{run.format} trace on {stack.name}", {"trace": run.phase})
+    print_phases(f"{run.format} trace on {stack.name}", phases)
     print("Latency, ns: " + ", ".join(f"{name} {value:,.0f}" for name, value in run.phase.latency_ns.items()))
     print(f"Row hits: {run.phase.row_hit_rate:.1%} of requests")

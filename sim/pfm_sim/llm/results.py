@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from pfm_sim.llm.cost import Cost
 from pfm_sim.llm.graph import Graph
 from pfm_sim.llm.scheduler import Schedule
-from pfm_sim.llm.step import Cost
 from pfm_sim.tabular import Tabular
 
 METHOD = "composed from cached RTL measurements of one stack and a fitted NPU roofline"
@@ -105,18 +105,16 @@ class LlmResult(Tabular):
 
 def tally(graph: Graph, schedule: Schedule) -> tuple[tuple[OperatorUse, ...], Cost]:
     """Each operator's use, and the sum of all their costs on one NPU."""
-    calls: dict[tuple[str, str], dict[Cost, int]] = defaultdict(lambda: defaultdict(int))
+    calls: dict[tuple[str, str], dict[tuple[float, ...], int]] = defaultdict(lambda: defaultdict(int))
     for run in schedule.runs:
-        repeats = run.repeats * (1 + run.step.halves)
-        for op, count in graph.counts:
-            if op in run.step.costs:
-                phase = "prefill" if run.prompt_tokens and op.kind != "attention" else "decode"
-                calls[op.name, phase][run.step.costs[op]] += repeats * count
+        for op, cost, count in run.calls(graph):
+            phase = "prefill" if run.prompt_tokens and op.kind != "attention" else "decode"
+            calls[op.name, phase][cost.figures] += count
     uses, totals = [], []
     for (name, phase), counted in calls.items():
         count = sum(counted.values())
         total = Cost(*(np.array(list(counted.values())) @ np.array(list(counted))).tolist())
         device = ("link", "npu", "pim", "both")[(total.npu_seconds > 0) + 2 * (total.pim_seconds > 0)]
         uses.append(OperatorUse(name, phase, device, count, total.seconds, total.pim_share / count))
-        totals.append(total)
+        totals.append(total.figures)
     return tuple(uses), Cost(*np.sum(totals, axis=0).tolist())

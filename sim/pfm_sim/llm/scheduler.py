@@ -8,9 +8,10 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 
-from pfm_sim.llm.graph import Graph
+from pfm_sim.llm.cost import Cost, Step
+from pfm_sim.llm.graph import Graph, Operator
 from pfm_sim.llm.requests import Requests
-from pfm_sim.llm.step import Batch, Step
+from pfm_sim.llm.step import Batch
 
 STEP_TOKENS = 8192  # the most prompt tokens in a step; a longer prompt goes in chunks
 
@@ -29,6 +30,11 @@ class Run:
     @property
     def seconds(self) -> float:
         return self.repeats * self.step.seconds
+
+    def calls(self, graph: Graph) -> list[tuple[Operator, Cost, int]]:
+        """Each operator that ran, with the cost of a call and their number."""
+        costs, repeats = self.step.costs, self.repeats * (1 + self.step.halves)
+        return [(op, costs[op], repeats * count) for op, count in graph.counts if op in costs]
 
 
 @dataclass

@@ -4,14 +4,15 @@ from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import groupby
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from pfm_sim.llm.cost import Cost, Step, Traffic, mean_cost
 from pfm_sim.llm.graph import ELEMENT_BYTES, Graph, Operator
 from pfm_sim.llm.routing import Routing
 from pfm_sw.dispatch.costs import CostModel, Priced
+from pfm_sw.dispatch.measurements import Reading
 from pfm_sw.dispatch.policies import Policy, apply
 from pfm_sw.dispatch.work import IN_TURN, Floats
 
@@ -27,25 +28,6 @@ class Batch:
     @cached_property
     def tokens(self) -> int:
         return len(self.contexts) + sum(tokens for _, tokens in self.chunks)
-
-
-class Cost(NamedTuple):
-    """One operator on one NPU. A device's seconds include its launch."""
-
-    seconds: float
-    npu_seconds: float = 0
-    memory_seconds: float = 0  # of the NPU's
-    pim_seconds: float = 0
-    pim_share: float = 0  # of its arithmetic
-    memory_joules: float = 0
-    npu_joules: float = 0
-
-
-@dataclass(frozen=True)
-class Step:
-    seconds: float
-    costs: dict[Operator, Cost]  # of one call of each operator that ran
-    halves: bool = False  # it ran as two half batches, with one's PIM work behind the other's NPU work
 
 
 @dataclass
@@ -130,10 +112,10 @@ class Pricer:
             costs = [
                 self._place(self.experts(op, group), cut) if group.any() else Cost(0) for group in groups
             ]
-            *_, memory_joules, npu_joules = np.mean(costs, axis=0)
-            # Every NPU waits for the slowest.
-            samples.append(max(costs)._replace(memory_joules=memory_joules, npu_joules=npu_joules))
-        return Cost(*np.mean(samples, axis=0).tolist())
+            *_, memory_joules, npu_joules = np.mean([cost.figures for cost in costs], axis=0)
+            slowest = max(costs, key=lambda cost: cost.figures)  # for which every NPU waits
+            samples.append(slowest._replace(memory_joules=memory_joules, npu_joules=npu_joules))
+        return mean_cost(samples)
 
     def experts(self, op: Operator, counts: NDArray[np.int64]) -> Priced:
         """The experts that have any tokens."""
@@ -157,21 +139,27 @@ class Pricer:
     def _on_npu(self, launch_us: float, efficiency: float, size: float, flops: float) -> Cost:
         memory = self.model.streaming_seconds(size, efficiency)
         seconds = launch_us * 1e-6 + self.model.npu.roofline(flops, memory)
-        joules = size * self.model.plain_joules_per_byte, flops * self.model.npu.pj_per_flop * 1e-12
-        return Cost(seconds, seconds, memory, 0, 0, *joules)
+        reading = self.model.plain_reading
+        joules = size * reading.joules_per_byte, flops * self.model.npu.pj_per_flop * 1e-12
+        return Cost(seconds, seconds, memory, 0, 0, *joules, (self._traffic(size, reading), Traffic()))
+
+    def _traffic(self, size: float, reading: Reading) -> Traffic:
+        return Traffic(size, self.model.streaming_seconds(size, reading.utilization), reading.activity)
 
     def _place(self, priced: Priced, cut: bool) -> Cost:
         work = priced.work if cut else replace(priced.work, parts=1, contention=IN_TURN)
         shares = apply(self.policy, work)
         npu, memory, pim = map(float, work.busy(shares))
+        npu_bytes, pim_bytes = float((1 - shares) @ priced.npu_bytes), float(shares @ priced.pim_bytes)
         return Cost(
             seconds=work.launch + float(work.contention.together(npu, memory, pim)),
             npu_seconds=npu and npu + work.launch,
             memory_seconds=memory,
             pim_seconds=pim and pim + work.launch,
             pim_share=float(shares @ priced.flops / priced.flops.sum()),
-            memory_joules=float((1 - shares) @ priced.npu_joules + shares @ priced.pim_joules),
+            memory_joules=npu_bytes * priced.reading.joules_per_byte + float(shares @ priced.pim_joules),
             npu_joules=float((1 - shares) @ priced.flops) * self.model.npu.pj_per_flop * 1e-12,
+            traffic=(self._traffic(npu_bytes, priced.reading), Traffic(pim_bytes, pim, priced.pim_activity)),
         )
 
 

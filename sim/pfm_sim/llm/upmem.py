@@ -4,7 +4,8 @@ The rates are measurements of a 2,556-DPU server at 350 MHz: Gomez-Luna et al., 
 Paradigm: An Experimental Analysis of a Real Processing-in-Memory Architecture" (arXiv:2105.03814).
 """
 
-from pfm_sim.llm.step import Cost, Pricer
+from pfm_sim.llm.cost import Cost
+from pfm_sim.llm.step import Pricer
 from pfm_sw.dispatch.costs import Priced
 
 DPUS = 2556

@@ -2,14 +2,18 @@
 
 import base64
 import io
-from collections.abc import Callable, Mapping
+import textwrap
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import matplotlib
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from numpy.typing import ArrayLike, NDArray
+
+from pfm_sim.report.views import Curve
+from pfm_spec.bits import ceil_div
 
 WIDTH = 10  # inches
 # Labels may be users' text, which must not be read as mathematics.
@@ -37,32 +41,54 @@ def _chart(title: str, caption: str, height: float, draw: Callable[[Figure], Non
     return Chart(title, caption, base64.b64encode(svg.getvalue()).decode())
 
 
+def _colour(index: int, count: int) -> Any:
+    colours = matplotlib.colormaps["tab10" if count <= 10 else "tab20"]
+    return colours(index % colours.N)
+
+
+def _grid(figure: Figure, names: Iterable[str], columns: int, x_label: str, y_label: str) -> list[Axes]:
+    titles = list(names)
+    rows = ceil_div(len(titles), columns)
+    grid = [figure.add_subplot(rows, columns, index + 1, xlabel=x_label) for index in range(len(titles))]
+    for index, (axes, title) in enumerate(zip(grid, titles, strict=True)):
+        axes.set_title(textwrap.fill(title, 120 // columns), fontsize="medium" if columns <= 3 else "small")
+        axes.set_ylabel("" if index % columns else y_label)
+    return grid
+
+
 def panels(
-    title: str, caption: str, series: Mapping[str, tuple[ArrayLike, ArrayLike]], x_label: str, y_label: str
+    title: str, caption: str, series: Mapping[str, Mapping[str, Curve]], x_label: str, y_label: str
 ) -> Chart:
-    """A step curve for each name, side by side. ``x`` has the edges, so one value more than ``y``."""
-
-    def draw(figure: Figure) -> None:
-        for index, (name, (x, y)) in enumerate(series.items()):
-            axes = figure.add_subplot(rows, columns, index + 1, title=name, xlabel=x_label)
-            axes.stairs(y, x, fill=True, color=f"C{index}", alpha=0.75)
-            axes.set_ylabel("" if index % columns else y_label)
-
+    """A panel for each name, with a step curve for each label. A curve labelled "" stands alone."""
+    labels = list(dict.fromkeys(label for curves in series.values() for label in curves))
     columns = min(len(series), 3)
-    rows = -(-len(series) // columns)
-    return _chart(title, caption, 2.6 * rows, draw)
 
-
-def heat_maps(title: str, caption: str, counts: Mapping[str, NDArray[np.int64]]) -> Chart:
     def draw(figure: Figure) -> None:
-        for index, (name, values) in enumerate(counts.items()):
-            axes = figure.add_subplot(1, len(counts), index + 1, title=name, xlabel="bank")
-            axes.set_ylabel("" if index else "pseudo-channel")
-            image = axes.imshow(values, vmin=0, cmap="Blues", interpolation="none", aspect="auto")
-            axes.locator_params(integer=True)
-            figure.colorbar(image)
+        handles = {}
+        for index, axes in enumerate(_grid(figure, series, columns, x_label, y_label)):
+            for label, (edges, values) in list(series.values())[index].items():
+                colour = _colour(labels.index(label), len(labels)) if label else f"C{index}"
+                handles[label] = axes.stairs(values, edges, fill=not label, color=colour, alpha=0.75, lw=1.5)
+        if any(labels):
+            figure.legend(handles.values(), handles, loc="outside lower center", ncols=2, fontsize="small")
 
-    return _chart(title, caption, 2.8, draw)
+    legend_rows = ceil_div(len(labels), 2) * any(labels)
+    return _chart(title, caption, 2.6 * ceil_div(len(series), columns) + 0.2 * legend_rows, draw)
+
+
+def heat_maps(title: str, caption: str, maps: Mapping[str, list[list[float]]], unit: str) -> Chart:
+    """All on one scale."""
+    columns, most = min(len(maps), 3 if len(maps) <= 9 else 4), max(map(np.max, maps.values()))
+
+    def draw(figure: Figure) -> None:
+        grid = _grid(figure, maps, columns, "bank", "pseudo-channel")
+        for axes, values in zip(grid, maps.values(), strict=True):
+            image = axes.imshow(values, vmin=0, vmax=most, cmap="Blues", interpolation="none", aspect="auto")
+            axes.locator_params(integer=True, nbins=4)
+        figure.colorbar(image, ax=grid, label=unit, aspect=20 * rows)
+
+    rows = ceil_div(len(maps), columns)
+    return _chart(title, caption, 2.3 * rows, draw)
 
 
 def bars(title: str, caption: str, parts: Mapping[str, Mapping[str, float]], label: str) -> Chart:
@@ -70,15 +96,12 @@ def bars(title: str, caption: str, parts: Mapping[str, Mapping[str, float]], lab
 
     def draw(figure: Figure) -> None:
         axes, left = figure.add_subplot(xlabel=label), np.zeros(len(parts))
-        kinds = [
-            k
-            for k in dict.fromkeys(k for part in parts.values() for k in part)
-            if any(p.get(k) for p in parts.values())
-        ]
-        colours = matplotlib.colormaps["tab10" if len(kinds) <= 10 else "tab20"]
-        for index, kind in enumerate(kinds):
+        named = dict.fromkeys(kind for part in parts.values() for kind in part)
+        kinds = [kind for kind in named if any(part.get(kind) for part in parts.values())]
+        for kind in kinds:
             widths = np.array([part.get(kind, 0) for part in parts.values()])
-            axes.barh(range(len(parts)), widths, left=left, label=kind, color=colours(index % colours.N))
+            colour = _colour(list(named).index(kind), len(named))  # the same in every chart of these parts
+            axes.barh(range(len(parts)), widths, left=left, label=kind, color=colour)
             left += widths
         axes.set_yticks(range(len(parts)), list(parts))
         axes.invert_yaxis()

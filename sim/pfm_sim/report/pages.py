@@ -1,31 +1,53 @@
 """The pages: what each kind of result shows."""
 
 import json
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import asdict
 from importlib.metadata import version
 from importlib.resources import files
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import jinja2
-import numpy as np
-from numpy.typing import NDArray
 
 from pfm_sim.formats import format_cell
 from pfm_sim.report import charts
 from pfm_sim.report.charts import Chart
-from pfm_spec.device import CLOCKS_PER_CYCLE
+from pfm_sim.report.views import Views, llm_views, phase_views
 from pfm_spec.output import whole_file
 
 if TYPE_CHECKING:
     from pfm_sim.llm.results import LlmResult
-    from pfm_sim.llm.scheduler import Run
     from pfm_sim.phase import Phase
     from pfm_sim.sweep import SweepResult
+    from pfm_sim.sweep.grid import Point
 
-BINS = 40
 MOST_BARS = 64  # beyond this, a sweep's table says more than its charts
-Curve = tuple[NDArray[Any], NDArray[Any]]
+# For each of the four charts: its caption and its units.
+_COUNTED = {
+    "bandwidth": ("Useful bytes, counted when their request is answered.", "us", "GB/s"),
+    "banks": ("Reads and writes of each bank's cells. Where both sides run, both are counted.", "bursts"),
+    "losses": ("From the RTL's counters. PIM's bound allows for refresh and row changes.",),
+    "latency": ("From a request's offer, or its time in the trace, to its answer.", "ns", "% of requests"),
+}
+_COMPOSED = {
+    "bandwidth": (
+        "Composed: the bytes that one NPU and its PIM units move, over all its stacks.",
+        "s",
+        "GB/s",
+    ),
+    "banks": (
+        "Composed, for the mean stack: each operator's bytes, spread as in the few pages whose RTL run "
+        "priced it. Where its pages would lie, and a split by channels, are not modelled.",
+        "GB",
+    ),
+    "losses": (
+        "Composed: each operator's memory time, divided as the RTL's counters were in the measurement that "
+        "priced it. Idle is the rest: arithmetic, launches, the NPU's fitted efficiency, and the other side.",
+    ),
+    "latency": ("Composed: the time between a sequence's tokens.", "ms", "% of tokens"),
+}
 
 
 def _write(
@@ -44,136 +66,96 @@ def _write(
         partial.write_text(page, "utf-8")
 
 
+def _four_charts(points: Mapping[str, Views]) -> list[Chart]:
+    """Of one result, labelled "", or of a sweep's points side by side."""
+    words = _COMPOSED if any(views.composed for views in points.values()) else _COUNTED
+
+    def by_name(table: str) -> dict[str, dict[str, Any]]:
+        found: dict[str, dict[str, Any]] = {}
+        for label, views in points.items():
+            for name, values in getattr(views, table).items():
+                found.setdefault(name, {})[label] = values
+        return found
+
+    def grouped(table: str, title: str) -> list[tuple[str, dict[str, Any]]]:
+        """One chart for a single result; for a sweep, one for each phase or system."""
+        if "" in points:
+            return [(title, getattr(points[""], table))] * bool(by_name(table))
+        return [(f"{title}: {name}", values) for name, values in by_name(table).items()]
+
+    def curves(table: str, title: str) -> list[Chart]:
+        caption, x_label, y_label = words[table]
+        return [charts.panels(title, caption, series, x_label, y_label)] if (series := by_name(table)) else []
+
+    (banks, unit), (losses,) = words["banks"], words["losses"]
+    return [
+        *curves("bandwidth", "Bandwidth over time"),
+        *(charts.heat_maps(title, banks, maps, unit) for title, maps in grouped("banks", "Banks")),
+        *(
+            charts.bars(title, losses, parts, "share of the time")
+            for title, parts in grouped("losses", "Where the cycles went")
+        ),
+        *curves("latency", "Latency"),
+    ]
+
+
 def phases_report(
     path: str | Path, title: str, phases: Mapping[str, "Phase"], configuration: Mapping[str, Any]
 ) -> None:
     """For a run or a trace."""
-    device = next(iter(phases.values())).device
-    cycle_ns = CLOCKS_PER_CYCLE * device.timing.clock_ns
-
-    def bandwidth(phase: "Phase") -> Curve:
-        edges, shares = phase.timeline.progress(BINS)
-        return edges * cycle_ns / 1000, shares * phase.bytes / (np.diff(edges) * cycle_ns)
-
-    def latency(phase: "Phase") -> Curve:
-        cycles, counts = np.array(list(phase.timeline.latencies.items())).T
-        step = cycles.max() // (2 * BINS) + 1
-        shares = np.bincount(cycles // step, counts) / counts.sum()
-        return np.arange(len(shares) + 1) * step * cycle_ns, 100 * shares
-
-    drawn = [
-        charts.panels(
-            "Bandwidth over time", "Useful bytes, counted when their request is answered.",
-            {name: bandwidth(phase) for name, phase in phases.items()}, "us", "GB/s",
-        ),
-        charts.heat_maps(
-            "Banks", "Bursts read from or written to each bank's cells.",
-            {name: phase.tally.bank_accesses for name, phase in phases.items()},
-        ),
-        charts.bars(
-            "Where the cycles went",
-            "From the RTL's counters. PIM's bound allows for refresh and row changes.",
-            {name: phase.losses for name, phase in phases.items()}, "share of the time",
-        ),
-        charts.panels(
-            "Latency", "From a request's offer, or its time in the trace, to its answer.",
-            {name: latency(phase) for name, phase in phases.items()}, "ns", "% of requests",
-        ),
-    ]  # fmt: skip
     columns = ["phase", "bytes", "us", "GB/s", "utilisation", "p50, ns", "p99, ns"]
     rows = (
         [name, p.bytes, p.seconds * 1e6, p.gbps, p.utilization, p.latency_ns["p50"], p.latency_ns["p99"]]
         for name, p in phases.items()
     )
     method = "Counted in RTL cycles. Utilisation is of the pins for the NPU, of the timing bound for PIM."
-    _write(path, title, method, columns, rows, drawn, {**configuration, "device": device.model_dump()})
+    settings = {**configuration, "device": next(iter(phases.values())).device.model_dump()}
+    _write(path, title, method, columns, rows, _four_charts({"": phase_views(phases)}), settings)
 
 
-def llm_report(path: str | Path, result: "LlmResult") -> None:
-    """Composed times have no banks or cycles, so this shows memory's busy time and each operator's time."""
-    summary = result.to_dict()
-    runs = {name: system.schedule.runs for name, system in result.systems.items() if system.schedule}
-
-    def memory_busy(steps: list["Run"]) -> Curve:
-        def seconds(run: "Run") -> float:
-            costs = [(run.step.costs[op], count) for op, count in result.graph.counts if op in run.step.costs]
-            once = sum((cost.memory_seconds + cost.pim_seconds) * count for cost, count in costs)
-            return once * run.repeats * (1 + run.step.halves)
-
-        times = [time for run in steps for time in (run.start, run.start + run.seconds)]
-        done = np.cumsum([busy for run in steps for busy in (0, seconds(run))])
-        edges = np.linspace(0, times[-1], BINS + 1)
-        return edges, np.diff(np.interp(edges, times, done)) / np.diff(edges)
-
-    def per_token(steps: list["Run"]) -> Curve:
-        milliseconds, tokens = np.array([(1e3 * r.step.seconds, r.decoding * r.repeats) for r in steps]).T
-        counts, edges = np.histogram(
-            milliseconds, BINS, (0, 1.05 * milliseconds[tokens > 0].max(initial=1e-3)), weights=tokens
-        )
-        return edges, counts
-
-    operators = {
-        name: dict.fromkeys((use.name for use in result.systems[name].operators), 0.0) for name in runs
-    }
-    for name, parts in operators.items():
-        for use in result.systems[name].operators:
-            parts[use.name] += use.seconds
+def llm_report(path: str | Path, result: "LlmResult", files: Mapping[str, Any]) -> None:
+    """``files`` names those that the study was given."""
+    operators: dict[str, dict[str, float]] = {}
+    for name, system in result.systems.items():
+        for use in system.operators:
+            parts = operators.setdefault(name, {})
+            parts[use.name] = parts.get(use.name, 0) + use.seconds
     rates = {name: {"": system.tokens_per_second or 0} for name, system in result.systems.items()}
-    drawn = [charts.bars("Throughput", "Generated tokens over the whole run.", rates, "tokens/s")]
-    if runs:
-        drawn += [
-            charts.panels(
-                "Memory in use",
-                "The NPU's streaming time plus PIM's; above 1, the two overlap.",
-                {name: memory_busy(steps) for name, steps in runs.items()}, "s", "share of the time",
-            ),
-            charts.bars("Where the time went", "By operator, before half batches overlap.", operators, "s"),
-            charts.panels(
-                "Latency", "The time between a sequence's tokens.",
-                {name: per_token(steps) for name, steps in runs.items()}, "ms", "tokens",
-            ),
-        ]  # fmt: skip
+    drawn = [
+        charts.bars("Throughput", "Generated tokens over the whole run.", rates, "tokens/s"),
+        charts.bars("Where the time went", "By operator, before half batches overlap.", operators, "s"),
+        *_four_charts({"": llm_views(result)}),
+    ]
     columns = ["system", "tokens/s", "first token p50, s", "per token p99, s", "J/token", "status"]
     rows = (
         [
-            name,
-            s.tokens_per_second,
-            s.first_token and s.first_token.p50,
-            s.per_token and s.per_token.p99,
-            s.joules_per_token,
-            s.status,
+            name, s.tokens_per_second, s.first_token and s.first_token.p50, s.per_token and s.per_token.p99,
+            s.joules_per_token, s.status,
         ]
         for name, s in result.systems.items()
-    )
-    title = f"{summary['model']} on {summary['npus']} NPU(s)"
-    _write(path, title, f"Times are {summary['method']}.", columns, rows, drawn, summary["configuration"])
+    )  # fmt: skip
+    summary, model = result.to_dict(), result.graph.model
+    layers = {str(layer): count for layer, count in Counter(model.layers).items()}
+    settings = {"model": asdict(model) | {"layers": layers}, "npus": result.graph.npus, **files}
+    title, method = f"{model.name} on {result.graph.npus} NPU(s)", f"Times are {summary['method']}."
+    _write(path, title, method, columns, rows, drawn, settings | result.configuration)
 
 
 def sweep_report(path: str | Path, result: "SweepResult") -> None:
-    rows = {
-        ", ".join(f"{key} {row[key]}" for key in result.sweep.grid) or "the one point": row
-        for row in result.rows
-    }
-    drawn = []
-    if len(rows) <= MOST_BARS:
-        for column in result.headlines:
-            values = {label: {"": row.get(column) or 0} for label, row in rows.items()}
-            drawn.append(charts.bars(column, "", values, ""))
-        columns = dict.fromkeys(column for row in rows.values() for column in row)
-        for prefix in dict.fromkeys(c.partition("losses.")[0] + "losses." for c in columns if "losses." in c):
-            parts = {
-                label: {
-                    key.removeprefix(prefix): value for key, value in row.items() if key.startswith(prefix)
-                }
-                for label, row in rows.items()
-            }
-            drawn.append(charts.bars("Where the cycles went", prefix[:-1], parts, "share of the time"))
+    def label(point: "Point") -> str:
+        return ", ".join(f"{key} {point.settings[key]}" for key in result.sweep.grid) or "the one point"
+
+    rows, drawn = dict(zip(map(label, result.points), result.rows, strict=True)), []
+    for column in result.headlines if len(rows) <= MOST_BARS else ():
+        drawn.append(charts.bars(column, "", {at: {"": row.get(column, 0)} for at, row in rows.items()}, ""))
+    views = {label(point): each for point, each in result.views()}
     method = f"{len(result.rows)} points, {len(result.failed)} failed. Every figure is in {result.path.name}."
-    _write(
-        path,
-        f"Sweep of pfm {result.sweep.command}",
-        method,
-        *result.table(),
-        drawn,
-        result.sweep.model_dump(),
-    )
+    if views:
+        drawn += _four_charts(views)
+        method += f" Bandwidth, banks, cycles and latency are drawn for the first {len(views)} that ran."
+    devices: list[Any] = []
+    for point in result.points[:MOST_BARS]:
+        if not isinstance(point.device, str) and point.device.model_dump() not in devices:
+            devices.append(point.device.model_dump())
+    settings = result.sweep.model_dump() | {"devices": devices}
+    _write(path, f"Sweep of pfm {result.sweep.command}", method, *result.table(), drawn, settings)

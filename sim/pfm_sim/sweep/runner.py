@@ -5,24 +5,26 @@ import os
 import re
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock, Timeout
 
+from pfm_sim.report.views import Views
 from pfm_sim.sweep.grid import Point, Sweep, load_sweep, points_of
 from pfm_sim.sweep.results_file import ResultsFile, Row
-from pfm_sim.sweep.worker import run_point
+from pfm_sim.sweep.worker import Outcome, run_point
 from pfm_sim.tabular import Tabular
-from pfm_spec.cache import cache_folder, digest
+from pfm_spec.cache import cache_folder, digest, remembered
 from pfm_spec.errors import CheckError, InputError
 from pfm_spec.output import check_writable
 
 CONNECT_SECONDS = 10
+DRAWN_POINTS = 20  # the grid's first, whose charts' figures are kept in the cache for a report
 _HEADLINE = re.compile(
-    r"((npu\.|pim\.|concurrent\....?_)?(gbps|utilization)|systems\.[^.]*\.tokens_per_second|(npu|pim)_seconds"
-    r"|waste|mdt_entries|area_mm2|critical_path_ns)"
+    r"((npu\.|pim\.|concurrent\.(npu|pim)_)?(gbps|utilization)|systems\.[^.]*\.tokens_per_second"
+    r"|(npu|pim)_seconds|waste|mdt_entries|area_mm2|critical_path_ns)"
 )
 
 
@@ -30,7 +32,8 @@ _HEADLINE = re.compile(
 class SweepResult(Tabular):
     sweep: Sweep
     path: Path
-    rows: list[Row]  # in the grid's order
+    points: list[Point] = field(repr=False)  # in the grid's order
+    rows: list[Row]  # one for each
     reused: int  # points that an earlier run had finished
 
     @property
@@ -45,6 +48,12 @@ class SweepResult(Tabular):
     def table(self) -> tuple[list[str], list[list[Any]]]:
         columns = [*self.sweep.grid, *self.headlines, *["error"] * bool(self.failed)]
         return columns, [[row.get(column) for column in columns] for row in self.rows]
+
+    def views(self) -> Iterator[tuple[Point, Views]]:
+        """For the first points. One whose figures have left the cache runs again, in this process."""
+        for point, row in zip(self.points[:DRAWN_POINTS], self.rows, strict=False):
+            if row["status"] == "ok" and (fields := _kept_views(point)):
+                yield point, Views(**fields)
 
     def to_dict(self) -> dict[str, Any]:
         counts = {"points": len(self.rows), "reused": self.reused, "failed": len(self.failed)}
@@ -69,18 +78,25 @@ def run_sweep(
     with _sole_writer(path):
         file = ResultsFile(path)
         waiting = [point for point in points if (file.get(point.key) or {}).get("status") != "ok"]
-        for done, (point, outcome) in enumerate(_outcomes(waiting, scheduler, workers), 1):
+        drawn = {point.key for point in points[:DRAWN_POINTS]}
+        for done, (point, outcome) in enumerate(_outcomes(waiting, drawn, scheduler, workers), 1):
+            if isinstance(outcome, Outcome) and point.key in drawn:
+                _kept_views(point, outcome)
             file.put(_row(point, outcome))
             if on_progress:
                 on_progress(done, len(waiting))
         rows = [file.get(point.key) or {} for point in points]
-    return SweepResult(sweep, path, rows, len(points) - len(waiting))
+    return SweepResult(sweep, path, points, rows, len(points) - len(waiting))
+
+
+def _kept_views(point: Point, outcome: Outcome | None = None) -> Any:
+    return remembered("views", [point.key], lambda: (outcome or run_point(point, with_views=True)).views)
 
 
 def _row(point: Point, outcome: Any) -> Row:
     row = {"point": point.key, "status": "ok", "error": ""} | point.settings
-    if isinstance(outcome, dict):
-        return row | {name: value for name, value in outcome.items() if name not in row}
+    if isinstance(outcome, Outcome):
+        return row | {name: value for name, value in outcome.columns.items() if name not in row}
     expected = isinstance(outcome, InputError | CheckError)
     return row | {
         "status": "failed",
@@ -101,8 +117,10 @@ def _sole_writer(path: Path) -> Iterator[None]:
         lock.release()
 
 
-def _outcomes(points: list[Point], scheduler: str | None, workers: int | None) -> Iterator[tuple[Point, Any]]:
-    """Each point with its columns or its exception, as they finish. Dask reruns a lost worker's points."""
+def _outcomes(
+    points: list[Point], drawn: set[str], scheduler: str | None, workers: int | None
+) -> Iterator[tuple[Point, Any]]:
+    """Each point with its outcome or its exception, as they finish. Dask reruns a lost worker's points."""
     if not points:
         return
     from distributed import Client, LocalCluster, as_completed
@@ -123,7 +141,8 @@ def _outcomes(points: list[Point], scheduler: str | None, workers: int | None) -
             client = stack.enter_context(Client(cluster, timeout=CONNECT_SECONDS, set_as_default=False))
         except (OSError, ValueError) as error:
             raise InputError(f"cannot reach a Dask scheduler at {scheduler}: {error}") from None
-        futures = dict(zip(client.map(run_point, points, pure=False), points, strict=True))
+        sent = client.map(run_point, points, [point.key in drawn for point in points], pure=False)
+        futures = dict(zip(sent, points, strict=True))
         for future in as_completed(futures, loop=client.loop):
             if future.cancelled():
                 raise CheckError(

@@ -4,15 +4,19 @@ import json
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from pfm_sim.cli.main import json_of
 from pfm_sim.sweep.grid import Point
 from pfm_spec.errors import InputError
 
 
-def run_point(point: Point) -> dict[str, Any]:
-    """The command's JSON, flattened to columns such as ``npu.utilization``. Lists are left out."""
+class Outcome(NamedTuple):
+    columns: dict[str, Any]  # the command's JSON, flattened to such as ``npu.utilization``, without lists
+    views: dict[str, Any] | None  # the fields of ``Views``
+
+
+def run_point(point: Point, with_views: bool) -> Outcome:
     if isinstance(point.device, str):
         raise InputError(point.device)
     command, *arguments = point.arguments
@@ -22,7 +26,8 @@ def run_point(point: Point) -> dict[str, Any]:
         device.write_text(
             "".join(f"{key} = {json.dumps(value, ensure_ascii=False)}\n" for key, value in keys), "utf-8"
         )
-        return dict(_columns(json_of(command, [f"--device={device}", *arguments])))
+        result, views = json_of(command, [f"--device={device}", *arguments])
+    return Outcome(dict(_columns(result)), vars(views()) if views and with_views else None)
 
 
 def _columns(values: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

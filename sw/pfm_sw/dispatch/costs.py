@@ -11,7 +11,7 @@ from pfm_spec.bits import ceil_div
 from pfm_spec.device import MAX_TOKENS
 from pfm_spec.dtypes import DType
 from pfm_spec.mapping import Mapping
-from pfm_sw.dispatch.measurements import Matrix, Measurements, Pass, Reading, lay_out
+from pfm_sw.dispatch.measurements import Activity, Matrix, Measurements, Pass, Reading, lay_out
 from pfm_sw.dispatch.npu import ACTIVATION_BYTES, Npu, matrix_demands
 from pfm_sw.dispatch.work import IN_TURN, SEPARATE, Contention, Floats, Work
 from pfm_sw.kernels.pim_requests import Integers
@@ -26,12 +26,15 @@ PLAIN_SHAPE = (4096, 4096)  # stands for activations, which the built-in mapping
 
 @dataclass(frozen=True)
 class Priced:
-    """A ``Work``, with the energy that each piece takes on each device."""
+    """A ``Work``, with what each piece moves and spends in the memory on each device."""
 
     work: Work
     flops: Floats
-    npu_joules: Floats  # in the memory
+    npu_bytes: Floats
+    reading: Reading
+    pim_bytes: Floats
     pim_joules: Floats
+    pim_activity: Activity | None  # of the piece with the fewest tokens; None if PIM cannot run it
 
 
 @dataclass(frozen=True)
@@ -64,10 +67,10 @@ class CostModel:
         """Bytes a second that the NPU's channels could carry."""
         return self.npu.stacks * self.measurements.device.pin_gbps * 1e9 * (1 - self.pim_channels)
 
-    @property
-    def plain_joules_per_byte(self) -> float:
+    @cached_property
+    def plain_reading(self) -> Reading:
         plain = lay_out(self.measurements.device, PLAIN_SHAPE, DType.float16, "npu", 1)
-        return self.measurements.read(plain, "stream").joules_per_byte
+        return self.measurements.read(plain, "stream")
 
     def layouts(
         self, shape: tuple[int, int], dtype: DType = DType.float16, whole: bool = False
@@ -97,32 +100,34 @@ class CostModel:
         flops, activations = matrix_demands(part.shape[0] * copies, part.shape[1], counts)
         reading, weights = self.reading(layouts, int(counts.max())), part.bytes * copies
         memory = (weights / reading.utilization + activations) / (self._pin_rate * self.npu.memory_efficiency)
-        setup, streaming, joules = self._passes(layouts, counts)
+        passes, sizes = passes_for(counts, part.tokens_per_pass)
+        table, activity = self._passes(layouts, sizes)
+        setup, first, again, joules = table.T
         stripes = int(part.bytes // self.measurements.device.geometry.stripe_bytes)
         work = Work(
             name,
             counts,
             npu=self.npu.roofline(flops, memory),
             memory=memory,
-            pim=streaming * copies / stacks,
-            setup=setup,
+            pim=(first + (passes - 1) * again) * copies / stacks,
+            setup=float(setup.max()),
             launch=self.npu.launch_us * 1e-6,
             parts=max(min(stripes, MAX_PARTS, 2 * MAX_PARTS // len(counts)), 1),
             contention=self.contention,
             homes=None if homes is None else np.eye(stacks)[np.asarray(homes)],
         )
-        return Priced(work, flops, (weights + activations) * reading.joules_per_byte, joules * copies)
+        moved = np.multiply(passes, weights, dtype=np.float64)
+        return Priced(work, flops, weights + activations, reading, moved, passes * joules * copies, activity)
 
-    def _passes(self, layouts: Sequence[Matrix], counts: Integers) -> tuple[float, Floats, Floats]:
-        """Set-up time, streaming time and energy."""
-        passes, sizes = passes_for(counts, layouts[0].tokens_per_pass)
-        table = np.zeros((MAX_TOKENS + 1, len(Pass._fields)))
+    def _passes(self, layouts: Sequence[Matrix], sizes: Integers) -> tuple[Floats, Activity | None]:
+        """The figures of a ``Pass`` with each number of tokens, and the activity with the fewest."""
+        table, activity = np.zeros((MAX_TOKENS + 1, len(Pass._fields) - 1)), None
         if self.has_pim and self.weights_in_pim:
-            for tokens in set(sizes.tolist()):
+            for tokens in sorted(set(sizes.tolist()), reverse=True):
                 choices = [self.measurements.multiply(matrix, tokens) for matrix in layouts]
-                table[tokens] = np.min(choices, axis=0) if choices[1:] else choices[0]
-        setup, streaming, again, joules = table[sizes].T
-        return float(setup.max()), streaming + (passes - 1) * again, passes * joules
+                table[tokens] = [min(each) for each in zip(*(choice[:-1] for choice in choices), strict=True)]
+                activity = min(choices, key=lambda choice: choice.seconds).activity
+        return table[sizes], activity
 
     def attention(self, attention: Attention, sequences: int, cached_tokens: float) -> Priced:
         """One new token in each sequence, over ``cached_tokens`` in all. All count as of mean length."""
@@ -132,7 +137,7 @@ class CostModel:
         size = np.array([cached_tokens * attention.cached_elements * ACTIVATION_BYTES])
         flops = np.array([4.0 * cached_tokens * heads * head_dim])
         memory = size / (self._pin_rate * self.npu.attention_efficiency * reading.utilization)
-        setup, streaming, joules = 0.0, np.zeros(1), np.zeros(1)
+        passes, setup, streaming, joules, activity = 0, 0.0, np.zeros(1), np.zeros(1), None
         if self.has_pim:
             passes, group = passes_for(ceil_div(heads, kv_heads), MEASURED_GROUP)
             rates, stacks = self.measurements.attend(group * kv_heads, kv_heads, head_dim), self.npu.stacks
@@ -140,7 +145,7 @@ class CostModel:
             context = cached_tokens / sequences
             whole = ceil_div(sequences, stacks) * rates.sequence_seconds(context)
             stretches = sequences * rates.sequence_seconds(context / stacks)
-            setup = rates.setup
+            setup, activity = rates.setup, rates.activity(context if whole <= stretches else context / stacks)
             streaming += passes * min(whole, stretches) / (self.pim_channels or 1)
             joules += passes * cached_tokens * rates.joules_per_token
         work = Work(
@@ -154,8 +159,8 @@ class CostModel:
             parts=min(sequences, MAX_PARTS),
             contention=self.contention,
         )
-        return Priced(work, flops, size * reading.joules_per_byte, joules)
+        return Priced(work, flops, size, reading, passes * size, joules, activity)
 
     def streaming_seconds(self, size: float, efficiency: float) -> float:
-        """The NPU moving activations."""
+        """The NPU moving bytes at a share of its pins' rate."""
         return size / (self._pin_rate * efficiency)

@@ -1,7 +1,8 @@
 """What the cost model needs to know about the memory. Whoever can run the hardware supplies it."""
 
 import math
-from dataclasses import dataclass
+from bisect import bisect_left
+from dataclasses import dataclass, field
 from functools import cache, cached_property
 from typing import NamedTuple, Protocol
 
@@ -11,7 +12,7 @@ from pfm_spec.device import Device
 from pfm_spec.dtypes import DType
 from pfm_spec.mapping import Mapping
 from pfm_spec.pim import Op
-from pfm_sw.dispatch.work import Contention
+from pfm_sw.dispatch.work import Contention, Floats
 from pfm_sw.kernels.elements import operand_type
 from pfm_sw.kernels.register_plan import most_tokens
 from pfm_sw.memory.panels import choose_panels, lines_in_row
@@ -61,12 +62,21 @@ def lay_out(
     return Matrix(*shape, dtype, tuple((piece.width_bits, chosen) for piece, chosen in panels.items()))
 
 
+@dataclass(frozen=True, eq=False)
+class Activity:
+    """Where a measured run's time and bursts went. Each array holds shares that sum to 1."""
+
+    causes: Floats  # by ``Cause``
+    banks: Floats  # by pseudo-channel and bank
+
+
 @dataclass(frozen=True)
 class Reading:
     """The NPU side reading a tensor."""
 
     utilization: float  # of the pins
     joules_per_byte: float
+    activity: Activity = field(compare=False)
 
 
 class Pass(NamedTuple):
@@ -76,6 +86,7 @@ class Pass(NamedTuple):
     streaming: float  # seconds of the first pass: bytes / (gamma x the PIM bound)
     again: float  # seconds of each later pass
     joules: float  # of a pass
+    activity: Activity
 
     @property
     def seconds(self) -> float:
@@ -91,6 +102,10 @@ class Attending:
     seconds: tuple[float, ...]  # that a sequence of each length adds
     seconds_per_token: float  # in further whole slabs
     joules_per_token: float
+    activities: tuple[Activity, ...]  # at each of the contexts, and then beyond them
+
+    def activity(self, context: float) -> Activity:
+        return self.activities[bisect_left(self.contexts, context)]
 
     def sequence_seconds(self, context: float) -> float:
         slab = self.contexts[-1] / 2
