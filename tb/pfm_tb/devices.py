@@ -11,6 +11,7 @@ from pfm_spec.device import Device
 from pfm_spec.device_file import DeviceLike, load_device, override
 from pfm_spec.errors import InputError
 from pfm_spec.presets import PRESETS
+from pfm_spec.user_files import file_instead_of
 
 # Two ports. Distances differ, so that a swap shows, and have the parity that lets them bind: even, but odd
 # from an activate, which counts from its second clock, to any other command.
@@ -41,12 +42,8 @@ def find_device(source: DeviceLike) -> Device:
         return load_device(source)
     if drawn := re.fullmatch("random-([0-9]+)", source.lower()):
         return random_device(int(drawn[1]))
-    names = {**PRESETS, **DEVICES}
-    if not (source.lower() in names or Path(source).suffix or Path(source).exists()):
-        raise InputError(
-            f"unknown device {source!r}: give a TOML file or one of {', '.join(names)}, random-N"
-        )
-    return names.get(source.lower()) or load_device(source)
+    named = PRESETS | DEVICES
+    return named.get(source.lower()) or load_device(file_instead_of([*named, "random-N"], "device", source))
 
 
 def write_device(device: Device, path: Path) -> None:

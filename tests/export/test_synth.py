@@ -5,6 +5,7 @@ import pytest
 
 from pfm_hw.synth.estimate import synthesise
 from pfm_hw.yosys import run_yosys
+from pfm_spec.errors import InputError
 
 pytestmark = pytest.mark.slow
 
@@ -27,6 +28,18 @@ def test_area_is_the_netlists_cells_and_the_srams_bits(pfm, liberty, tmp_path):
     code, out, _ = pfm("synth", *BLOCK, "--liberty", liberty, "--assume", "sram_access_ns=5")
     assert "from words.read_data[" in out and "misses the 1.25 ns clock" in out and "place and route" in out
     assert float(re.search(r"Area: (\S+)", out)[1]) == pytest.approx(report["area_mm2"], rel=1e-3)
+
+
+def test_the_netlist_leaves_no_trace_until_it_is_whole(tmp_path):
+    def interrupt(done, total):
+        assert not list(tmp_path.iterdir())
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        synthesise("tiny", block="fifo_32x7", netlist=tmp_path / "net.v", progress=interrupt)
+    with pytest.raises(InputError, match="No such file"):
+        synthesise("tiny", block="fifo_32x7", netlist=tmp_path / "absent" / "net.v", progress=interrupt)
+    assert not list(tmp_path.iterdir())
 
 
 def test_generic_counts(pfm):

@@ -20,6 +20,7 @@ from pfm_hw.yosys import YosysError
 from pfm_spec.device import CLOCKS_PER_CYCLE
 from pfm_spec.device_file import DeviceLike, load_device
 from pfm_spec.errors import InputError
+from pfm_spec.output import check_writable, whole_file
 from pfm_spec.presets import DEFAULT_PRESET
 
 # For each figure, the cells that count towards it and how much. LUT RAM counts as the LUTs that it occupies.
@@ -61,6 +62,8 @@ def synthesise(
         raise InputError(f"unknown FPGA family {fpga!r}: use {' or '.join(flows.FPGAS)}")
     if paths and fpga:
         raise InputError("give a cell library or an FPGA family, not both")
+    if netlist:
+        check_writable(Path(netlist))
     library = CellLibrary(paths, dont_use) if paths else None
     target = "liberty" if library else (fpga or "generic").lower()
     flow = flows.library_flow(library) if library else flows.FPGAS.get(target, flows.GENERIC)
@@ -75,7 +78,8 @@ def synthesise(
     if netlist:
         texts = [unit.verilog for unit in mapped.values()]
         srams = [] if flow.maps_sram else [design.texts[name] for name in design.srams if name not in mapped]
-        Path(netlist).write_text("\n".join([*texts, *srams]))
+        with whole_file(Path(netlist)) as file:
+            file.write_text("\n".join([*texts, *srams]))
 
     modules = {name: unit.module for name, unit in mapped.items()}
     if not library:

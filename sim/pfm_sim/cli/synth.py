@@ -1,7 +1,6 @@
 """``pfm synth``: estimate the controller's area and clock."""
 
 import math
-from contextlib import nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -51,12 +50,11 @@ def command(
     from pfm_hw.synth.estimate import synthesise
     from pfm_hw.synth.reports import NOTE, LibraryReport
     from pfm_sim.progress import progress_bar
-    from pfm_spec.output import whole_file
 
     # A shell turns `--liberty *.lib` into one option and some arguments.
     if not liberty and (more or dont_use or assume):
         raise InputError("files, --dont-use and --assume need --liberty")
-    with whole_file(netlist) if netlist else nullcontext() as file, progress_bar("Synthesising") as progress:
+    with progress_bar("Synthesising") as progress:
         report = synthesise(
             device,
             liberty=[*(liberty or ()), *(more or ())],
@@ -65,7 +63,7 @@ def command(
             block=block,
             dont_use=dont_use or (),
             assumptions=Assumptions.parse(assume or ()),
-            netlist=file,
+            netlist=netlist,
             jobs=jobs,
             progress=progress,
         )

@@ -69,7 +69,7 @@ class Link:
         drives: Callable[[Wire], bool] = lambda wire: False,
     ) -> None:
         if hasattr(dut, f"dram{device.geometry.pcs}_row_command"):
-            raise InputError(f"{dut._name} has more pseudo-channels than {device.name}: name its device")
+            raise InputError(f"{dut._name} has more pseudo-channels than {device.name}: set --device")
         self.pins, self.edge = pins, RisingEdge(dut.clk)
         every = list(wires(device.geometry))
         self._driven = [(wire, _signal(dut, wire.name, wire.width)) for wire in every if drives(wire)]
