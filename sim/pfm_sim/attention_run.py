@@ -15,7 +15,7 @@ from pfm_spec.device import LINE_BYTES
 from pfm_spec.dtypes import DType
 from pfm_spec.errors import InputError
 from pfm_sw.kernels.elements import Array, operand_type, random_elements
-from pfm_sw.memory.panels import lines_in_row
+from pfm_sw.placement import lines_in_row
 
 if TYPE_CHECKING:
     from pfm_sim.system import System

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from pfm_sim.engine.batch import join, sends_data
+from pfm_sim.engine.batch import join
+from pfm_sim.engine.host import sends_data
 from pfm_sim.operations import plan_gemv
 from pfm_sim.phase import Phase
 from pfm_sim.tabular import Tabular

@@ -14,8 +14,8 @@ from pfm_sw.bus import Lines, Stream
 from pfm_sw.kernels.elements import from_lines, real_array, to_lines
 from pfm_sw.kernels.transfer import read_stream, write_stream
 from pfm_sw.memory.block_pool import Block, BlockPool
-from pfm_sw.memory.panels import lines_in_row, token_columns
-from pfm_sw.placement import Placement
+from pfm_sw.memory.panels import token_columns
+from pfm_sw.placement import Placement, lines_in_row
 from pfm_sw.solver.solve import MappingLike
 
 if TYPE_CHECKING:

@@ -21,7 +21,7 @@ from pfm_spec.errors import CheckError
 from pfm_spec.output import whole_file
 from pfm_spec.presets import DEFAULT_PRESET
 from pfm_spec.request import Status
-from pfm_sw.bus import Requests, Stream
+from pfm_sw.bus import Requests, Stream, blocks
 from pfm_sw.driver import Driver
 from pfm_sw.memory import Allocator
 
@@ -47,8 +47,7 @@ class System:
         self.stack = Stack(self.device, ecc)
         with ExitStack() as files:
             if commands:
-                self.stack.record_commands(commands)
-                files.push(lambda kind, *_: self.stack.close(keep=kind is None))
+                files.enter_context(self.stack.recording(commands))
             waves_file = files.enter_context(whole_file(Path(waves))) if waves else None
             self.engine = (
                 engine(self.stack) if callable(engine) else open_engine(self.stack, engine, waves_file)
@@ -88,7 +87,8 @@ class System:
         self.engine.submit(streams)
         for stream in streams:
             require_ok(stream.requests)
-            timeline.add(stream.requests)
+            for block in blocks(len(stream.requests)):
+                timeline.add(stream.requests[block])
         return finish(side, useful_bytes, timeline)
 
     def start_phase(self) -> Callable[[Side, int, Timeline], Phase]:

@@ -12,8 +12,8 @@ from pfm_spec.errors import InputError
 from pfm_sw.bus import Lines, empty_lines
 from pfm_sw.kernels.elements import from_lines, real_array, to_lines
 from pfm_sw.kernels.transfer import read_stream, write_stream
-from pfm_sw.memory.panels import is_transposed, lines_in_row, matrix_shape
-from pfm_sw.placement import Placement
+from pfm_sw.memory.panels import is_transposed, matrix_shape
+from pfm_sw.placement import Placement, lines_in_row
 from pfm_sw.solver.mapping_file import to_fields
 from pfm_sw.solver.problem import Usage
 from pfm_sw.solver.solve import MappingLike

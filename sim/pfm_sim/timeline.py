@@ -1,5 +1,6 @@
 """A batch's progress and latencies."""
 
+from collections import Counter
 from typing import Any
 
 import numpy as np
@@ -34,7 +35,7 @@ class Timeline:
         self.start_cycle = start_cycle
         self.bin_cycles = 1
         self.moved = np.zeros(TIMELINE_BINS)  # bytes of the cells, in each bin of time
-        self.latencies: dict[int, int] = {}  # requests, by their cycles from offer to answer
+        self.latencies = Counter[int]()  # requests, by their cycles from offer to answer
 
     def add(self, requests: Requests, waited: Any = 0) -> None:
         """``waited``: cycles for which each request was due before it could be offered."""
@@ -49,8 +50,8 @@ class Timeline:
         cycles = (requests["completed"] - requests["offered"] + waited)[sent]
         # Long waits keep their top ten bits, which bounds the table.
         dropped = np.maximum(np.frexp(cycles)[1] - 10, 0)
-        for value, count in zip(*np.unique(cycles >> dropped << dropped, return_counts=True), strict=True):
-            self.latencies[int(value)] = self.latencies.get(int(value), 0) + int(count)
+        values, counts = np.unique(cycles >> dropped << dropped, return_counts=True)
+        self.latencies.update(dict(zip(values.tolist(), counts.tolist(), strict=True)))
 
     def progress(self, most_bins: int) -> tuple[NDArray[np.int64], NDArray[np.float64]]:
         """The edges of some bins of time, in cycles, and the share of the work that ended in each."""

@@ -1,6 +1,6 @@
 """The two interfaces through which software reaches a controller."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -11,6 +11,12 @@ from pfm_spec.device import LINE_BYTES
 
 Requests = NDArray[Any]  # of pfm_spec.request.REQUEST
 Lines = NDArray[np.uint8]  # shape (n, LINE_BYTES), C-contiguous
+_BLOCK = 1 << 13  # requests; half a MiB
+
+
+def blocks(count: int) -> Iterator[slice]:
+    """Runs of requests that stay in the processor's cache while NumPy goes over them field by field."""
+    return (slice(start, min(start + _BLOCK, count)) for start in range(0, count, _BLOCK))
 
 
 def empty_lines(count: int) -> Lines:

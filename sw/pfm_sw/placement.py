@@ -1,13 +1,24 @@
 """Where a tensor's bytes are: what the allocator decides and the kernels consume."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
+from pfm_spec.bits import ceil_div
 from pfm_spec.device import LINE_BYTES
 from pfm_spec.dtypes import DType
 from pfm_spec.mapping import Mapping
+
+
+def lines_in_row(columns: int, dtype: DType) -> int:
+    return ceil_div(columns * dtype.bits, 8 * LINE_BYTES)
+
+
+def matrix_bytes(rows: int, columns: int, dtype: DType) -> int:
+    """Without the padding."""
+    return ceil_div(rows * columns * dtype.bits, 8)
 
 
 @dataclass(frozen=True)
@@ -18,6 +29,11 @@ class Panel:
     map_id: int
     mapping: Mapping
     addresses: NDArray[np.int64]  # physical, of each line: shape (rows, lines in a row of the panel)
+
+    @property
+    def lines(self) -> slice:
+        """Its part of a row."""
+        return slice(self.first_line, self.first_line + self.addresses.shape[1])
 
 
 @dataclass(frozen=True)
@@ -34,8 +50,15 @@ class Placement:
 
     @property
     def lines_per_row(self) -> int:
-        return -(-self.columns * self.dtype.bits // (8 * LINE_BYTES))
+        return lines_in_row(self.columns, self.dtype)
 
     @property
     def useful_bytes(self) -> int:
-        return -(-self.rows * self.columns * self.dtype.bits // 8)
+        return matrix_bytes(self.rows, self.columns, self.dtype)
+
+    def by_line(self, of_panel: Callable[[Panel], ArrayLike]) -> NDArray[np.int64]:
+        """A number for each line, row after row, from the panel that the line is in."""
+        values = np.empty((self.rows, self.lines_per_row), np.int64)
+        for panel in self.panels:
+            values[:, panel.lines] = of_panel(panel)
+        return values.ravel()

@@ -39,7 +39,7 @@ def test_jumping_over_idle_time_changes_no_result(seed):
         requests = random_requests(system, 1500, seed)
         requests["not_before"] = np.random.default_rng(seed).integers(25_000, 45_000, 5).cumsum().repeat(300)
         span = system.engine.submit([Stream(requests, empty_lines(len(requests)))])
-        outcomes.append((requests["completed"].tolist(), span.refreshes, system.stack.command_counts()))
+        outcomes.append((requests["completed"].tolist(), span.refreshes, system.stack.tally().commands))
     assert outcomes[0] == outcomes[1]
 
 

@@ -188,14 +188,13 @@ def test_skipping_idle_periods_is_like_simulating_them():
 
 def test_the_log_is_in_clock_order_and_whole_or_absent(tmp_path):
     path, bench = tmp_path / "commands.csv", Bench()
-    bench.stack.record_commands(path)
-    bench.send(Command.ACT, 0, pc=2, banks=64, row=9)
-    bench.send(Command.ACTM, 20, pc=1, banks=0x11, row=5)
-    bench.send(Op.DOT, 0, pc=1, banks=0x11, column=2, instruction=INSTRUCTION.pack(tokens=1, scalar=256))
-    bench.send(Command.WR, 40, pc=2, banks=64, column=31)
-    bench.send(Command.PREab, 1, pc=1)
-    assert not path.exists()
-    bench.stack.close()
+    with bench.stack.recording(path):
+        bench.send(Command.ACT, 0, pc=2, banks=64, row=9)
+        bench.send(Command.ACTM, 20, pc=1, banks=0x11, row=5)
+        bench.send(Op.DOT, 0, pc=1, banks=0x11, column=2, instruction=INSTRUCTION.pack(tokens=1, scalar=256))
+        bench.send(Command.WR, 40, pc=2, banks=64, column=31)
+        bench.send(Command.PREab, 1, pc=1)
+        assert not path.exists()
     assert path.read_text().splitlines()[1:] == [
         "0,ACTM,0,1,,,,5,,0x11,",
         "0,ACT,1,0,1,1,0,9,,,",
@@ -204,6 +203,6 @@ def test_the_log_is_in_clock_order_and_whole_or_absent(tmp_path):
         "121,PREab,0,1,,,,,,,",
     ]
     assert check_trace(path, "tiny").legal
-    bench.stack.record_commands(tmp_path / "abandoned.csv")
-    bench.stack.close(keep=False)
+    with pytest.raises(KeyboardInterrupt), bench.stack.recording(tmp_path / "abandoned.csv"):
+        raise KeyboardInterrupt
     assert list(tmp_path.iterdir()) == [path]

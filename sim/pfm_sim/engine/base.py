@@ -18,7 +18,7 @@ from pfm_spec.device import CLOCKS_PER_CYCLE
 from pfm_spec.errors import CheckError, InputError
 from pfm_spec.registers import OFFSET_BITS, WORD_BITS
 from pfm_spec.timing_rules import REFRESHES
-from pfm_sw.bus import Lines, RegisterBus, RequestPort, Requests, Span, Stream
+from pfm_sw.bus import Lines, RegisterBus, RequestPort, Requests, Span, Stream, blocks
 
 SLICE_CYCLES = 4096  # between returns to Python, which shows progress and notices Ctrl-C
 HANG_CYCLES = 1 << 18  # four times the longest wait that the age limits can be set to
@@ -73,7 +73,8 @@ class Engine(RegisterBus, RequestPort):
 
     def submit(self, streams: Sequence[Stream]) -> Span:
         for stream in streams:
-            stream.requests["offered"] = stream.requests["completed"] = 0
+            for block in blocks(len(stream.requests)):
+                stream.requests["offered"][block] = stream.requests["completed"][block] = 0
         batch = Batch(streams, len(self.pins.port))
         finish = self._begin()
         self.host["foreground"] = sum(len(stream.requests) for stream in streams if not stream.background)

@@ -3,15 +3,14 @@
 from collections.abc import Sequence
 
 import numpy as np
-from numpy.typing import NDArray
 
-from pfm_sim.engine.host import LINK, STREAM
-from pfm_sim.engine.loop import link_ports
+from pfm_sim.engine.host import LINK, STREAM, sends_data
+from pfm_sim.engine.loop import link
 from pfm_spec.device import LINE_BYTES
 from pfm_spec.errors import InputError
-from pfm_spec.pim import OP_BITS, Op
+from pfm_spec.pim import OP_BITS
 from pfm_spec.request import ADDRESS_BITS, MDT_ENTRIES, NO_DATA, REQUEST
-from pfm_sw.bus import Requests, Stream
+from pfm_sw.bus import Lines, Requests, Stream, blocks
 
 _OPAQUE = np.dtype((np.void, REQUEST.itemsize))  # NumPy copies records field by field, but these whole
 
@@ -20,32 +19,25 @@ def join(parts: Sequence[Requests]) -> Requests:
     return np.concatenate([np.zeros(0, _OPAQUE), *(part.view(_OPAQUE) for part in parts)]).view(REQUEST)
 
 
-def sends_data(requests: Requests) -> NDArray[np.bool_]:
-    return np.asarray(np.where(requests["op"], requests["op"] == Op.LOAD, requests["write"] != 0))
-
-
 class Batch:
-    """A copy of the streams' requests, end to end. Those already offered are not offered again."""
+    """The streams' requests, end to end. Those already offered are not offered again."""
 
     def __init__(self, sources: Sequence[Stream], ports: int) -> None:
         for source in sources:
             _check(source, ports)
         self.sources = sources
-        self.requests = join([source.requests for source in sources])
+        parts = [source.requests for source in sources]
+        self.requests = parts[0] if len(parts) == 1 and parts[0].flags.carray else join(parts)
         self.links = np.empty(len(self.requests), LINK)
         self.streams = np.zeros(len(sources), STREAM)
         first = 0
         for number, source in enumerate(sources):
-            end, lines = first + len(source.requests), source.requests["line"]
-            self.links["stream"][first:end] = number
-            self.links["data"][first:end] = np.where(
-                lines < 0, 0, source.data.ctypes.data + lines * LINE_BYTES
-            )
+            end = first + len(source.requests)
             stream = self.streams[number]
             stream["end"], stream["slowest"], stream["window"] = end, first, source.window
             stream["busy"], stream["period"] = source.busy_cycles, source.period_cycles
             stream["background"] = source.background
-            link_ports(self.requests, first, end, self.links, stream["cursor"])
+            link(self.requests, first, end, self.links, stream["cursor"], number, source.data.ctypes.data)
             first = end
 
     def hand_back(self) -> None:
@@ -67,9 +59,14 @@ def _check(stream: Stream, ports: int) -> None:
         raise InputError(f"a stream's data must be contiguous lines of {LINE_BYTES} bytes")
     if stream.period_cycles and stream.busy_cycles < 1:
         raise InputError("a stream with a period needs at least one busy cycle")
+    for block in blocks(len(requests)):
+        _check_fields(requests[block], data, ports)
+
+
+def _check_fields(requests: Requests, data: Lines, ports: int) -> None:
     limits = {"address": 1 << ADDRESS_BITS, "op": 1 << OP_BITS, "map_id": MDT_ENTRIES, "port": ports}
     for field, limit in (limits | {"line": len(data), "write": 2, "ordered": 2, "urgent": 2}).items():
-        if len(requests) and requests[field].max() >= limit:
+        if requests[field].max() >= limit:
             raise InputError(f"a request's {field} must be below {limit}, not {requests[field].max()}")
     sends, has_line = sends_data(requests), requests["line"] > NO_DATA
     if (sends & ~has_line).any():

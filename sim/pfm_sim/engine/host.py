@@ -53,6 +53,14 @@ LINK = np.dtype([("next", np.int64), ("data", np.int64), ("stream", np.int64)], 
 ACCESS = np.dtype([(name, np.int64) for name in ("offset", "write", "value", "error")], align=True)
 
 
+def sends_data(requests: Any) -> Any:
+    """For one request in compiled code, or for an array of them."""
+    return (requests["op"] == _LOAD) | (requests["op"] == 0) & (requests["write"] != 0)
+
+
+_sends_data = inner(sends_data)
+
+
 @inner
 def _stalls(host: Any) -> Any:
     if not host.stall_chance:
@@ -81,11 +89,6 @@ def _complete(host: Any, port: Any, requests: Any, links: Any, streams: Any) -> 
     stream.outstanding -= 1
     host.outstanding -= 1
     host.foreground -= not stream.background
-
-
-@inner
-def _sends_data(request: Any) -> Any:
-    return request.op == _LOAD if request.op else request.write != 0
 
 
 @inner

@@ -4,6 +4,7 @@ from typing import Any
 
 from pfm_sim.engine.host import drive_ports, drive_registers
 from pfm_sim.stack import step
+from pfm_spec.device import LINE_BYTES
 from pfm_spec.jit import compiled, inner
 
 # Why a loop handed back to Python, as bits.
@@ -45,11 +46,13 @@ def run(host: Any, stack: Any, pins: Any, batch: Any, accesses: Any, until: int,
 
 
 @compiled()
-def link_ports(requests: Any, first: int, end: int, links: Any, cursor: Any) -> None:
-    """Chain each port's requests that have not been offered, from ``cursor`` on."""
+def link(requests: Any, first: int, end: int, links: Any, cursor: Any, stream: int, data: int) -> None:
+    """Tie a stream's requests to their data, and chain each port's unoffered ones from ``cursor`` on."""
     cursor[:] = end
     for index in range(end - 1, first - 1, -1):
         request = requests[index]
+        links[index].stream = stream
+        links[index].data = data + request.line * LINE_BYTES if request.line >= 0 else 0
         if not request.offered:
             links[index].next = cursor[request.port]
             cursor[request.port] = index

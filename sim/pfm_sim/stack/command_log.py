@@ -1,7 +1,6 @@
 """The command trace: compiled code fills a buffer, which is written out as CSV whenever it is full."""
 
-from contextlib import ExitStack
-from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,7 +10,6 @@ from pfm_sim.stack.machine import lowest_bit, words_at
 from pfm_sim.stack.state import MAX_PCS, State
 from pfm_spec.commands import Command
 from pfm_spec.jit import compiled, inner
-from pfm_spec.output import whole_file
 
 HEADER = "clock,command,channel,pseudo_channel,rank,bank_group,bank,row,column,bank_mask,tokens"
 _FIELDS = 7
@@ -78,13 +76,11 @@ def _format(s: State, entries: NDArray[np.int64], text: NDArray[np.uint8]) -> in
 
 
 class CommandLog:
-    def __init__(self, state: State, path: Path) -> None:
-        self._state = state
+    def __init__(self, state: State, file: BinaryIO) -> None:
+        self._state, self._file = state, file
         self._entries = np.zeros((_CAPACITY, _FIELDS), np.int64)
         self._text = np.zeros(_CAPACITY * _LONGEST_LINE, np.uint8)
-        self._files = ExitStack()
-        self._file = self._files.enter_context(self._files.enter_context(whole_file(path)).open("wb"))
-        self._file.write(f"{HEADER}\n".encode())
+        file.write(f"{HEADER}\n".encode())
         state.log = self._entries.ctypes.data
 
     def flush(self) -> None:
@@ -93,11 +89,3 @@ class CommandLog:
         size = _format(self._state, entries[np.argsort(entries[:, 0], kind="stable")], self._text)
         self._file.write(self._text[:size].data)
         self._state.logged = 0
-
-    def close(self, keep: bool) -> None:
-        self._state.log = 0
-        if keep:
-            with self._files:
-                self.flush()
-        else:
-            self._files.__exit__(InterruptedError, InterruptedError(), None)

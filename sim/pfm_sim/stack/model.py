@@ -1,5 +1,7 @@
 """The Python face of the model."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
@@ -16,6 +18,7 @@ from pfm_sim.stack.violation import Violation, binding_counts
 from pfm_spec.commands import Command
 from pfm_spec.device import CLOCKS_PER_CYCLE, LINE_BYTES, Device
 from pfm_spec.errors import InputError
+from pfm_spec.output import whole_file
 from pfm_spec.timing_rules import ON_CELLS, REFRESH_SLACK, REFRESHES
 
 
@@ -72,16 +75,16 @@ class Stack:
         self._storage.grow()
         self.state.attention = 0
 
-    def record_commands(self, path: str | Path) -> None:
-        """Log every command from now on. The file appears at ``close``."""
-        self.close()
-        self._log = CommandLog(self.state, Path(path))
-
-    def close(self, keep: bool = True) -> None:
-        """Finish the command log, or discard it."""
-        log, self._log = self._log, None
-        if log:
-            log.close(keep)
+    @contextmanager
+    def recording(self, path: str | Path) -> Iterator[None]:
+        """Log every command in the block. The file appears at its end, unless it fails."""
+        with whole_file(Path(path)) as partial, partial.open("wb") as file:
+            self._log = CommandLog(self.state, file)
+            try:
+                yield
+                self._log.flush()
+            finally:
+                self._log, self.state.log, self.state.logged = None, 0, 0
 
     def tally(self) -> Tally:
         state = self.state
@@ -92,9 +95,6 @@ class Stack:
             int(state.corrected),
             int(state.uncorrectable),
         )
-
-    def command_counts(self) -> dict[str, int]:
-        return self.tally().commands
 
     def binding_counts(self) -> dict[str, int]:
         """For each rule of distance, the commands that came at the first clock it allows."""
@@ -115,8 +115,9 @@ class Stack:
         if not 0 <= bit < bits or not 0 <= location < 1 << geometry.location.size:
             raise InputError(f"no bit {bit} at location {location:#x}: a line has {bits} bits")
         at = geometry.location.unpack(int(location))
-        bank = (at["rank"] * geometry.bank_groups + at["group"]) * geometry.banks_per_group + at["bank"]
-        flip_stored_bit(self.state, at["pc"], bank, at["row"], at["column"], int(bit))
+        flip_stored_bit(
+            self.state, at["pc"], geometry.bank_of(int(location)), at["row"], at["column"], int(bit)
+        )
         self._storage.grow()
 
     @property

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from pfm_sim.stack.machine import bytes_at, words_at
 from pfm_sim.stack.secded import CHECK_BIT, POISON, UNCORRECTABLE, check_byte, wrong_bit
 from pfm_sim.stack.state import BURST_WORDS, MAX_PCS, State
+from pfm_spec.bits import ceil_div
 from pfm_spec.device import BURST_BYTES, BURSTS_PER_LINE, LINE_BYTES, MAX_BANKS
 from pfm_spec.jit import compiled, inner
 
@@ -36,12 +37,20 @@ def _key(pc: int, bank: int, row: int) -> int:
     return (row * MAX_PCS + pc) * MAX_BANKS + bank + 1
 
 
+def _shortages(s: State) -> tuple[bool, bool]:
+    """Whether another cycle could use up the free bytes, and whether it could crowd the table."""
+    return s.free_end - s.free < _SPARE_BYTES, 2 * (s.rows_stored + _SPARE_ROWS) > s.table_mask
+
+
+_compiled_shortages = inner(_shortages)
+
+
 @inner
 def _take(s: State, size: int) -> int:
     address: int = s.free
     s.free += size
-    if s.free_end - s.free < _SPARE_BYTES or 2 * (s.rows_stored + _SPARE_ROWS) > s.table_mask:
-        s.attention = 1
+    needs_bytes, needs_entries = _compiled_shortages(s)
+    s.attention |= needs_bytes | needs_entries
     return address
 
 
@@ -152,14 +161,15 @@ class Storage:
     def reserve(self, size: int) -> int:
         """The address of new zeroed memory, aligned for the host's cache."""
         self._blocks.append(np.zeros(size + LINE_BYTES, np.uint8))
-        return -(-self._blocks[-1].ctypes.data // LINE_BYTES) * LINE_BYTES
+        return ceil_div(self._blocks[-1].ctypes.data, LINE_BYTES) * LINE_BYTES
 
     def grow(self) -> None:
         state = self._state
-        if state.free_end - state.free < _SPARE_BYTES:
+        needs_bytes, needs_entries = _shortages(state)
+        if needs_bytes:
             state.free = self.reserve(_CHUNK_BYTES)
             state.free_end = state.free + _CHUNK_BYTES
-        if 2 * (state.rows_stored + _SPARE_ROWS) > state.table_mask:
+        if needs_entries:
             old, self._table = self._table, np.zeros((2 * len(self._table), 2), np.int64)
             state.table, state.table_mask = self._table.ctypes.data, len(self._table) - 1
             _rehash(old, state.table, state.table_mask)

@@ -53,7 +53,7 @@ def judge_all(s: State, commands: NDArray[np.int64], dtype: int) -> int:
     rank_banks = (1 << (1 << s.rank_shift)) - 1
     for index in range(commands.shape[1]):
         _, clock, pc, command, banks, row, tokens = commands[:, index]
-        if clock < s.fault_clock:
+        if clock < s.fault_clock:  # where ``judge`` noted the previous command's
             previous = s.fault_clock
             s.fault_pc, s.fault_command, s.fault_clock = pc, command, clock
             fail(s, Check.CLOCK_ORDER.value, lowest_bit(banks), clock, previous)

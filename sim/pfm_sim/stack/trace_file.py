@@ -1,8 +1,6 @@
 """Reads a command trace, ours or Ramulator's, in chunks of constant size."""
 
-import gzip
 import re
-import zlib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Any
@@ -15,6 +13,7 @@ from pfm_sim.stack.checker import ACTIVATES, ALL_BANKS, ONE_BANK
 from pfm_spec.commands import Command
 from pfm_spec.device import MAX_TOKENS, Geometry
 from pfm_spec.errors import InputError
+from pfm_spec.user_files import open_text
 
 Column = NDArray[np.int64]
 ABSENT = -1
@@ -30,10 +29,9 @@ _LEVELS = {"sid": "rank"}  # HBM's name for a rank
 
 def read_commands(path: Path, geometry: Geometry) -> Iterator[NDArray[np.int64]]:
     """Arrays with a row for each of FIELDS and a column for each command."""
-    opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
-    try:
-        with opener(path, "rt", encoding="utf-8-sig") as file:
-            header_line, separator, names = _find_header(file)
+    with open_text(path) as file:
+        header_line, separator, names = _find_header(file)
+        try:
             chunks = pd.read_csv(
                 file, sep=separator, names=range(len(names) + 1), index_col=False, chunksize=_CHUNK_ROWS,
                 skip_blank_lines=False, skipinitialspace=True, keep_default_na=False, na_values=[""],
@@ -44,13 +42,9 @@ def read_commands(path: Path, geometry: Geometry) -> Iterator[NDArray[np.int64]]
                 commands = _Chunk(frame, names).decode(geometry)
                 if commands.size:
                     yield commands
-    except UnicodeDecodeError:
-        raise InputError(f"{path}: not UTF-8 text; save it as UTF-8") from None
-    except pd.errors.ParserError as error:
-        cause = re.sub(r"(?<=line )\d+", lambda line: str(int(line[0]) + header_line), str(error).strip())
-        raise InputError(f"{path}: {cause}") from None
-    except (InputError, OSError, EOFError, zlib.error) as error:
-        raise InputError(f"{path}: {getattr(error, 'strerror', None) or error}") from None
+        except pd.errors.ParserError as error:
+            cause = re.sub(r"(?<=line )\d+", lambda line: str(int(line[0]) + header_line), str(error).strip())
+            raise InputError(cause) from None
 
 
 def _find_header(file: IO[str]) -> tuple[int, str, list[str]]:

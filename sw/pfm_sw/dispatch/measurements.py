@@ -15,7 +15,8 @@ from pfm_spec.pim import Op
 from pfm_sw.dispatch.work import Contention, Floats
 from pfm_sw.kernels.elements import operand_type
 from pfm_sw.kernels.register_plan import most_tokens
-from pfm_sw.memory.panels import choose_panels, lines_in_row
+from pfm_sw.memory.panels import choose_panels
+from pfm_sw.placement import lines_in_row
 from pfm_sw.solver.problem import Usage
 
 

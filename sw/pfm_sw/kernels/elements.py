@@ -23,7 +23,8 @@ def numpy_type(dtype: DType) -> np.dtype[Any]:
     if dtype == DType.bfloat16:
         import ml_dtypes  # which takes a quarter of a second
 
-        return np.dtype(ml_dtypes.bfloat16)
+        bfloat16: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
+        return bfloat16
     return np.dtype(np.int8 if is_integer(dtype) else np.float16)
 
 

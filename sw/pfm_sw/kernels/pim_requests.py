@@ -30,16 +30,12 @@ class Cells:
 
     @classmethod
     def of(cls, placement: Placement) -> "Cells":
-        address, map_id, location = np.empty((3, placement.rows, placement.lines_per_row), np.int64)
-        for panel in placement.panels:
-            part = np.s_[:, panel.first_line : panel.first_line + panel.addresses.shape[1]]
-            address[part], map_id[part] = panel.addresses, panel.map_id
-            location[part] = panel.mapping.locate(panel.addresses)
+        address = placement.by_line(lambda panel: panel.addresses)
+        map_id = placement.by_line(lambda panel: panel.map_id)
+        location = placement.by_line(lambda panel: panel.mapping.locate(panel.addresses))
         geometry = placement.panels[0].mapping.geometry
-        layout, location = geometry.location, location.ravel()
-        bank = geometry.bank_of(location)
-        pc, row, column = (layout.get(location, name) for name in ("pc", "row", "column"))
-        return cls(address.ravel(), map_id.ravel(), pc, bank, row, column)
+        pc, row, column = (geometry.location.get(location, name) for name in ("pc", "row", "column"))
+        return cls(address, map_id, pc, geometry.bank_of(location), row, column)
 
     @classmethod
     def join(cls, parts: Sequence["Cells"]) -> "Cells":

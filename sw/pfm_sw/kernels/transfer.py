@@ -6,7 +6,7 @@ from numpy.typing import ArrayLike, NDArray
 from pfm_spec.device import LINE_BITS, LINE_BYTES, Geometry
 from pfm_spec.errors import InputError
 from pfm_spec.request import ALL_BYTES, REQUEST
-from pfm_sw.bus import Lines, Requests, Stream, empty_lines
+from pfm_sw.bus import Lines, Requests, Stream, blocks, empty_lines
 from pfm_sw.placement import Placement
 
 PATTERNS = ("stream", "tile")
@@ -52,20 +52,19 @@ def read_stream(placement: Placement, pattern: str = "stream") -> Stream:
 
 
 def _requests(placement: Placement, pattern: str, write: bool) -> Requests:
-    shape = placement.rows, placement.lines_per_row
-    lines = np.arange(shape[0] * shape[1]).reshape(shape)
-    addresses, map_ids, order = np.empty(shape, np.int64), np.empty(shape, np.uint8), []
-    for panel in placement.panels:
-        part = np.s_[:, panel.first_line : panel.first_line + panel.addresses.shape[1]]
-        addresses[part], map_ids[part] = panel.addresses, panel.map_id
-        order.append(_in_tiles(lines[part]) if pattern == "tile" else lines[part].ravel())
-    sequence = np.concatenate(order)
+    lines = np.arange(placement.rows * placement.lines_per_row).reshape(placement.rows, -1)
+    in_order = _in_tiles if pattern == "tile" else np.ravel
+    sequence = np.concatenate([in_order(lines[:, panel.lines]) for panel in placement.panels])
+    addresses = placement.by_line(lambda panel: panel.addresses)
+    map_ids = placement.by_line(lambda panel: panel.map_id)
+    ports = placement.panels[0].mapping.geometry.ports
 
     requests = np.zeros(len(sequence), REQUEST)
-    requests["address"], requests["map_id"] = addresses.ravel()[sequence], map_ids.ravel()[sequence]
-    requests["line"], requests["write"], requests["ordered"] = sequence, write, not write
-    requests["enables"] = ALL_BYTES
-    requests["port"] = np.arange(len(sequence)) % placement.panels[0].mapping.geometry.ports
+    for block in blocks(len(requests)):
+        part, line = requests[block], sequence[block]
+        part["address"], part["map_id"], part["line"] = addresses[line], map_ids[line], line
+        part["write"], part["ordered"], part["enables"] = write, not write, ALL_BYTES
+        part["port"] = np.arange(block.start, block.stop) & ports - 1
     return requests
 
 

@@ -15,10 +15,10 @@ from pfm_spec.mapping import Mapping
 from pfm_sw.memory.arena import ARENA_BYTES, Arena
 from pfm_sw.memory.frames import FramePool, OutOfMemoryError, footprint_of
 from pfm_sw.memory.map_table import MapTable, MdtDriver
-from pfm_sw.memory.panels import Cut, choose_panels, lines_in_row, packed_size, period
+from pfm_sw.memory.panels import Cut, choose_panels, packed_size, period
 from pfm_sw.memory.plan import Plan
 from pfm_sw.memory.plan_file import load_plan
-from pfm_sw.placement import Panel, Placement
+from pfm_sw.placement import Panel, Placement, lines_in_row, matrix_bytes
 from pfm_sw.solver.cost_model import predict
 from pfm_sw.solver.problem import DEFAULT_USAGE, Problem, Usage
 from pfm_sw.solver.solve import MappingLike, parse_choice
@@ -47,7 +47,7 @@ class Allocation:
 
     @property
     def useful_bytes(self) -> int:
-        return Placement(self.rows, self.columns, self.dtype, ()).useful_bytes
+        return matrix_bytes(self.rows, self.columns, self.dtype)
 
 
 @dataclass

@@ -18,8 +18,8 @@ from pfm_spec.dtypes import DType
 from pfm_spec.errors import InputError
 from pfm_sw.memory.allocator import Allocation, Allocator
 from pfm_sw.memory.frames import OutOfMemoryError
-from pfm_sw.memory.panels import cut, lines_in_row, widest_bits
-from pfm_sw.placement import Placement
+from pfm_sw.memory.panels import cut, widest_bits
+from pfm_sw.placement import Placement, lines_in_row
 from pfm_sw.solver.problem import Usage
 from pfm_sw.solver.solve import MappingLike, parse_choice
 

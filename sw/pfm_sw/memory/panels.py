@@ -4,12 +4,13 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from pfm_spec.bits import ceil_div, log2
+from pfm_spec.bits import log2
 from pfm_spec.device import LINE_BITS, LINE_BYTES, Device, Geometry
 from pfm_spec.dtypes import DType
 from pfm_spec.errors import InputError
 from pfm_spec.mapping import Mapping
 from pfm_sw.memory.frames import footprint_of
+from pfm_sw.placement import lines_in_row
 from pfm_sw.solver.problem import Problem, Usage
 from pfm_sw.solver.solve import solve
 
@@ -35,10 +36,6 @@ def matrix_shape(shape: Sequence[int], transposed: bool) -> tuple[int, int]:
     """A tensor as rows along its contiguous dimension."""
     columns = shape[0] if transposed else shape[-1]
     return math.prod(shape) // columns, columns
-
-
-def lines_in_row(columns: int, dtype: DType) -> int:
-    return ceil_div(columns * dtype.bits, 8 * LINE_BYTES)
 
 
 def token_columns(heads: int, head_dim: int, dtype: DType) -> int:

@@ -5,13 +5,13 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
-from pfm_spec.bits import ceil_div
 from pfm_spec.device import LINE_BYTES, Device
 from pfm_spec.dtypes import DType
 from pfm_spec.errors import InputError
 from pfm_spec.mapping import Mapping
-from pfm_sw.memory.panels import Cut, choose_panels, lines_in_row, matrix_shape, packed_size, token_columns
+from pfm_sw.memory.panels import Cut, choose_panels, matrix_shape, packed_size, token_columns
 from pfm_sw.models import Model
+from pfm_sw.placement import lines_in_row, matrix_bytes
 from pfm_sw.solver.cost_model import Utilization, predict
 from pfm_sw.solver.mapping_file import to_fields
 from pfm_sw.solver.problem import DEFAULT_USAGE, Problem, Usage
@@ -48,7 +48,7 @@ class TensorClass:
 
     @property
     def useful_bytes(self) -> int:
-        return self.count * ceil_div(self.matrix[0] * self.matrix[1] * self.dtype.bits, 8)
+        return self.count * matrix_bytes(*self.matrix, self.dtype)
 
 
 @dataclass(frozen=True)
