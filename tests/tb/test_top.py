@@ -2,6 +2,7 @@
 
 import json
 import os
+from dataclasses import asdict
 from pathlib import Path
 
 import pytest
@@ -12,10 +13,20 @@ from pfm_spec.presets import PRESETS
 from pfm_tb.closure import NEVER_BINDS, measure_coverage
 from pfm_tb.devices import random_device, write_device
 from pfm_tb.engines import checked
-from pfm_tb.scenarios import PINNED_SCENARIOS, SCENARIOS, scenarios_for
+from pfm_tb.scenarios import PINNED_SCENARIOS, SCENARIOS, Outcome, scenarios_for
 
 pytestmark = pytest.mark.slow
 PINNED = Path(__file__).with_name("pinned_cycles.json")
+
+
+def on_the_default_engine(device, scenario, seed=0):
+    with pfm_tb.Bench(device, checked(), seed, ecc=True) as bench:
+        SCENARIOS[scenario](bench)
+    return asdict(Outcome.of(bench))
+
+
+def pin(outcome):
+    return f"{outcome['cycles']} cycles, {outcome['fingerprint']}"
 
 
 def test_three_simulators_give_the_same_commands(tmp_path):
@@ -45,12 +56,15 @@ def test_coverage_is_closed_and_no_cycle_has_moved(tmp_path):
     outcomes = {
         name: json.loads((tmp_path / "skewed" / f"{name}.json").read_text()) for name in PINNED_SCENARIOS
     }
-    found = {
-        name: f"{outcome['cycles']} cycles, {outcome['fingerprint']}" for name, outcome in outcomes.items()
-    }
+    found = {name: pin(outcome) for name, outcome in outcomes.items()}
     if os.environ.get("PFM_REPIN"):
         PINNED.write_text(json.dumps(found, indent=2) + "\n")
     assert found == json.loads(PINNED.read_text()), "if the change is meant, run this test with PFM_REPIN=1"
+
+
+def test_the_default_engine_gives_the_pinned_cycles():
+    found = {name: pin(on_the_default_engine("skewed", name)) for name in PINNED_SCENARIOS}
+    assert found == json.loads(PINNED.read_text())
 
 
 def test_operands_are_used_one_cycle_after_they_are_ready():
@@ -61,11 +75,13 @@ def test_operands_are_used_one_cycle_after_they_are_ready():
 
 
 @pytest.mark.parametrize("number", [7, 12, 18])
-def test_random_legal_devices_run_clean(tmp_path, number):
+def test_random_legal_devices_run_clean_and_alike_on_the_default_engine(tmp_path, number):
     device = random_device(number)
     write_device(device, tmp_path / "random.toml")
     report = pfm_tb.run(device=tmp_path / "random.toml", seed=number, folder=tmp_path)
     assert list(report.outcomes()) == scenarios_for(device)
+    for name, outcome in report.outcomes().items():
+        assert pin(on_the_default_engine(device, name, number)) == pin(outcome), name
 
 
 def test_axi_wrapper(tmp_path):
