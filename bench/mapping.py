@@ -1,6 +1,6 @@
 """The figures of docs/mapping.md and docs/allocation.md.
 
-python bench/mapping.py shapes             solved mappings and baselines on the RTL
+python bench/mapping.py baselines          their times on the RTL, over the solved mapping's
 python bench/mapping.py validate PLOT.png  the cost model against the RTL, on held-out cases
 python bench/mapping.py solve [CONFIG...]  uncached solve times, MDT entries and waste
 python bench/mapping.py blocks             the CPU time to allocate KV blocks
@@ -23,25 +23,20 @@ from pfm_spec.dtypes import DType
 from pfm_sw.memory.block_pool import BlockPool
 from pfm_sw.memory.plan import TensorClass, make_plan
 from pfm_sw.solver.problem import Problem, Usage
+from pfm_sw.solver.solve import NAMES
 
 CASES = 50
 
 
-def shapes():
-    print("shape, mapping: stream, tile, PIM (share of the bound, GB/s)")
-    with System() as system:
-        peaks = system.device.pin_gbps, system.device.pin_gbps, system.device.pim_bound_gbps
-        cases = [(shape, "solved") for shape in [(4096, 4096), (4096, 14336), (14336, 4096), (4096, 512)]]
-        for shape, name in cases + [((4096, 4096), name) for name in ("paper", "facil", "ianus", "npu")]:
-            tensor = TensorClass("weights", shape)
-            shares = measure(system, tensor, name)
-            cells = [f"{share:.3f} ({share * peak:.0f})" for share, peak in zip(shares, peaks, strict=True)]
-            if name == "solved":
-                same_mapping = make_plan(system.device, [tensor])
-                with System(plan=same_mapping) as other:
-                    four = measure(other, TensorClass("weights", shape, usage=Usage(tokens=4))).pim
-                cells.append(f"four tokens take {shares.pim / four:.2f} times one")
-            print(f"{shape}, {name}: {', '.join(cells)}", flush=True)
+def baselines():
+    def times(name):
+        with System() as system:
+            return 1 / np.array([measure(system, TensorClass("w", (4096, 4096)), name) for _ in range(4)])
+
+    print("4096x4096, time over the solved mapping's, least and most of four runs: stream, tile, PIM")
+    solved = times("solved").mean(axis=0)
+    for name in NAMES[1:]:
+        print(name, *(f"{side.min():.2f} to {side.max():.2f};" for side in (times(name) / solved).T))
 
 
 def _random_tensor(rng):
@@ -129,4 +124,4 @@ def blocks():
 
 
 if __name__ == "__main__":
-    {"shapes": shapes, "validate": validate, "solve": solve, "blocks": blocks}[sys.argv[1]](*sys.argv[2:])
+    {part.__name__: part for part in (baselines, validate, solve, blocks)}[sys.argv[1]](*sys.argv[2:])

@@ -1,13 +1,11 @@
-"""The PIM figures of docs/pim.md, on the default device: ./dev python bench/pim.py"""
-
-import time
+"""The PIM figures of docs/pim.md and docs/attention.md, on the default device: ./dev python bench/pim.py"""
 
 import numpy as np
 
 from pfm_sim import System
 from pfm_sim.attention_run import run_attention
 from pfm_sim.cli.common import print_table
-from pfm_sim.operations import gemv_batch, run
+from pfm_sim.operations import run
 from pfm_spec.dtypes import DType
 from pfm_sw.kernels.elements import random_elements
 
@@ -22,33 +20,30 @@ def stored(system, shape, dtype=F16, **options):
 
 
 def operations(system):
-    def row(name, function, *arguments, **options):
-        start = time.process_time()
-        result = function(system, *arguments, **options)
-        phase, cpu = result.phase, time.process_time() - start
-        figures = f"{result.seconds * 1e6:.2f}", f"{phase.gbps:.0f}", f"{phase.utilization:.3f}"
-        return name, *figures, f"{phase.bytes / 2**20 / cpu:.0f}"
+    def row(name, *arguments, **options):
+        result = run(system, *arguments, **options)
+        phase = result.phase
+        return name, f"{result.seconds * 1e6:.2f}", f"{phase.gbps:.0f}", f"{phase.utilization:.3f}"
 
     def x(*shape, dtype=F16):
         return random_elements(rng, shape, dtype)
 
     square, other = stored(system, (4096, 4096)), stored(system, (4096, 4096))
-    run(system, "gemv", square, x(4096))  # load compiled code
-    yield row("GEMV 4096x4096", run, "gemv", square, x(4096))
-    for shape in ((4096, 14336), (14336, 4096), (4096, 512), (2880, 2880)):
-        yield row("GEMV {}x{}".format(*shape), run, "gemv", stored(system, shape), x(shape[1]))
-    yield row("16 GEMVs 4096x512", gemv_batch, [(stored(system, (4096, 512)), x(512)) for _ in range(16)])
+    for shape in ((4096, 512), (2880, 2880)):
+        yield row("GEMV {}x{}".format(*shape), "gemv", stored(system, shape), x(shape[1]))
     for tokens in (2, 4, 8):
-        yield row(f"GEMM, {tokens} tokens", run, "gemm", square, x(tokens, 4096))
-    yield row("GEMM, 4 tokens, solved for 4", run, "gemm", stored(system, (4096, 4096), tokens=4), x(4, 4096))
-    yield row("transposed GEMV", run, "gemv_transposed", square, x(4096))
+        yield row(f"GEMM, {tokens} tokens", "gemm", square, x(tokens, 4096))
+    yield row("GEMM, 4 tokens, solved for 4", "gemm", stored(system, (4096, 4096), tokens=4), x(4, 4096))
+    yield row("transposed GEMV", "gemv_transposed", square, x(4096))
     int8, int4 = (stored(system, (4096, 4096), dtype) for dtype in (DType.int8, DType.int4))
-    yield row("GEMV int8", run, "gemv", int8, x(4096, dtype=DType.int8))
-    yield row("GEMV int4, groups of 128", run, "gemv", int4, x(4096), x(4096, 32))
+    yield row("GEMV int8", "gemv", int8, x(4096, dtype=DType.int8))
+    yield row("GEMV int4, groups of 128", "gemv", int4, x(4096), x(4096, 32))
+    int4 = stored(system, (4096, 4096), DType.int4, tokens=2)
+    yield row("the same, solved for 2 tokens", "gemv", int4, x(4096), x(4096, 32))
     for op in ("sum", "max"):
-        yield row(f"{op} of each row", run, op, square, axis=1)
-    yield row("add, in place", run, "add", other, square, out=other)
-    yield row("GELU", run, "gelu", square, out=other)
+        yield row(f"{op} of each row", op, square, axis=1)
+    yield row("add, in place", "add", other, square, out=other)
+    yield row("GELU", "gelu", square, out=other)
 
 
 def attention(system):
@@ -73,7 +68,7 @@ def attention(system):
 
 
 with System() as system:
-    columns = ["4096x4096 float16 unless stated", "us", "GB/s", "of the bound", "MiB per CPU-second"]
+    columns = ["4096x4096 float16 unless stated", "us", "GB/s", "of the bound"]
     print_table("Operations in PIM", columns, operations(system))
     columns = ["head size 128", "scores us", "score x V us", "softmax us", "NPU read us", "speed-up"]
     print_table("Decode attention on a used cache", columns, attention(system))
