@@ -7,9 +7,8 @@ from amaranth.lib.wiring import In, Out, connect, flipped
 
 from pfm_hw.bitwise import fold, named, when
 from pfm_hw.block import Block
-from pfm_hw.interfaces import BURST_BITS, Interfaces, pin_group, pins_under, struct
+from pfm_hw.interfaces import BURST_BITS, Interfaces, carried_by, pin_group, pins_under, struct
 from pfm_hw.mdt import Mdt, mdt_update
-from pfm_hw.pim_queue import carried_by
 from pfm_spec.commands import Command as C
 from pfm_spec.device import BURSTS_PER_LINE, LINE_BITS, Device
 from pfm_spec.mapping import default_mapping

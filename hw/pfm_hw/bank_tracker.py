@@ -9,6 +9,7 @@ from pfm_hw.block import Block
 from pfm_hw.delays import Delays
 from pfm_hw.interfaces import Interfaces
 from pfm_hw.timers import countdown, mask_timers
+from pfm_spec.bits import ceil_div
 from pfm_spec.commands import Command as C
 from pfm_spec.device import Device
 from pfm_spec.timing_rules import Scope
@@ -104,7 +105,7 @@ class BankTracker(Block):
         # Only the last group is remembered, so any two activates span at least tRRD_L.
         same_group = max(after(opener, Scope.GROUP) for opener in openers)
         starts = [
-            (command == opener, max(after(opener, Scope.PC), -(-same_group // 2))) for opener in openers
+            (command == opener, max(after(opener, Scope.PC), ceil_div(same_group, 2))) for opener in openers
         ]
         spacing = countdown(m, "spacing", [*starts, (command == C.ACTM, after(C.ACTM, Scope.GROUP))])
         opened_one = named(m, "opened_one", command.matches(*openers))

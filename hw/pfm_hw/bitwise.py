@@ -1,4 +1,7 @@
-"""Logic on whole masks. One operation on a word simulates as fast as one on a bit."""
+"""Logic on whole masks, and a choice among their bits.
+
+One operation on a word simulates as fast as one on a bit.
+"""
 
 from collections.abc import Callable, Iterable, Sequence
 from operator import or_

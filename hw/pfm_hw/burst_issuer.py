@@ -7,6 +7,7 @@ from amaranth.lib.wiring import In, Out
 from pfm_hw.assertions import implies
 from pfm_hw.bitwise import covers, fold, index_of, named, one_hot, ones, round_robin, select, when
 from pfm_hw.block import Block
+from pfm_hw.bus_tracker import ranks_allow
 from pfm_hw.delays import Delays
 from pfm_hw.interfaces import BURST_BITS, Interfaces, outputs
 from pfm_hw.timers import mask_timers
@@ -60,9 +61,7 @@ class BurstIssuer(Block):
         delay = Delays(self.device)
         same_group = max(delay(command, command, Scope.GROUP) for command in (C.RD, C.WR))
         due = named(m, "due", occupied & ~mask_timers(m, "spacing", [(served, same_group)]))
-        bus_free = named(
-            m, "bus_free", Mux(self.writing, bus.WR, bus.RD & (bus.other_rank | (rank == bus.read_ranks)))
-        )
+        bus_free = named(m, "bus_free", Mux(self.writing, bus.WR, bus.RD & ranks_allow(bus, rank)))
         turn = round_robin(m, "turn", due, self.taken)
         current = layout(select(m, "current", index_of(turn), lines))
         m.d.comb += [

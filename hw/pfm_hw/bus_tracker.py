@@ -1,5 +1,7 @@
 """The column and data buses' timing."""
 
+from typing import Any
+
 from amaranth import Cat, Module, Value
 from amaranth.lib.wiring import In, Out
 
@@ -18,6 +20,11 @@ _WITHIN_THE_BANKS = (C.MAC, C.WRBK)
 
 def ranks_of(geometry: Geometry, banks: Value) -> Value:
     return Cat(banks.word_select(rank, geometry.banks_per_rank).any() for rank in range(geometry.ranks))
+
+
+def ranks_allow(bus: Any, ranks: Value) -> Value:
+    """Whether ``bus_state`` lets a read go to these ranks."""
+    return bus.other_rank | (ranks == bus.read_ranks)
 
 
 class BusTracker(Block):

@@ -5,9 +5,10 @@ from operator import add
 from amaranth import Cat, Const, Module, Signal, Value
 from amaranth.lib.wiring import In, Out
 
-from pfm_hw.bitwise import fold, select
+from pfm_hw.bitwise import fold, one_hot, select
 from pfm_hw.block import Block
 from pfm_hw.interfaces import ACTIVITY
+from pfm_spec.bits import log2
 from pfm_spec.device import Device
 from pfm_spec.registers import COUNTER_BITS, COUNTERS, Cause, Event
 
@@ -40,7 +41,8 @@ class Counters(Block):
             return [sums.word_select(field, width) for field in range(fields)]
 
         def count_of(cause: Value) -> Value:
-            return (Const(1, 1) << (cause * width)[:6])[: len(Cause) * width]
+            size = len(Cause) * width
+            return one_hot((cause * width)[: log2(size)], size)
 
         causes = [
             count

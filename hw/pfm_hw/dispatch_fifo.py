@@ -10,6 +10,8 @@ from pfm_spec import pins
 from pfm_spec.commands import Command as C
 from pfm_spec.device import BURST_BYTES, Device
 
+_AS_THEY_ARE = ("column", "op", "instruction", "step")
+
 
 class DispatchFifo(Block):
     """Stages chosen commands, joins each write to its data, and registers every DRAM pin.
@@ -61,6 +63,3 @@ class DispatchFifo(Block):
         with m.If(dram.read_valid):
             m.d.sync += read_data.eq(dram.read_data)
         m.d.comb += self.read.data.eq(read_data)
-
-
-_AS_THEY_ARE = ("column", "op", "instruction", "step")

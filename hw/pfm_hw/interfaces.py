@@ -1,13 +1,14 @@
 """The bundles of wires between blocks. Each is written from the side that drives most of it."""
 
+from amaranth import Value
 from amaranth.lib import data
 from amaranth.lib.wiring import In, Out, Signature
 
 from pfm_spec import registers
 from pfm_spec.bits import BitFields, log2
-from pfm_spec.commands import COMMAND_BITS
+from pfm_spec.commands import COMMAND_BITS, Command
 from pfm_spec.device import BURST_BYTES, BURSTS_PER_LINE, LINE_BYTES, Device
-from pfm_spec.pim import INSTRUCTION, OP_BITS, STEP_BITS
+from pfm_spec.pim import COMMAND_OF, INSTRUCTION, OP_BITS, STEP_BITS
 from pfm_spec.pins import PORT, Pin
 from pfm_spec.registers import Cause, Event
 from pfm_spec.request import STATUS_BITS, TAG_BITS
@@ -33,6 +34,11 @@ def watched(signature: Signature) -> Signature:
 
 def struct(fields: BitFields) -> data.StructLayout:
     return data.StructLayout(fields.widths)
+
+
+def carried_by(op: Value, *commands: Command) -> Value:
+    """Whether an operation travels as one of ``commands``."""
+    return op.matches(*(int(code) for code, command in COMMAND_OF.items() if command in commands))
 
 
 def pin_group(pins: tuple[Pin, ...]) -> Signature:

@@ -1,6 +1,6 @@
 """The PIM request queue, which also merges requests for different banks into broadcasts."""
 
-from amaranth import Cat, Module, Mux, Signal, Value
+from amaranth import Cat, Module, Mux, Signal
 from amaranth.lib import data
 from amaranth.lib.wiring import In, Out, Signature
 
@@ -8,18 +8,13 @@ from pfm_hw.assertions import implies
 from pfm_hw.bitwise import named, one_hot, ones, overlaps
 from pfm_hw.block import Block
 from pfm_hw.fifo import Fifo
-from pfm_hw.interfaces import Interfaces, struct
+from pfm_hw.interfaces import Interfaces, carried_by, struct
 from pfm_hw.timers import countdown
 from pfm_spec.commands import Command
 from pfm_spec.device import Device
-from pfm_spec.pim import COMMAND_OF, INSTRUCTION, OP_BITS, REGISTER_LINES, RUN, STEP_BITS
+from pfm_spec.pim import INSTRUCTION, OP_BITS, REGISTER_LINES, RUN, STEP_BITS
 
 MERGE_WAIT = 16  # cycles; a port serves each of its pseudo-channels about every fourth
-
-
-def carried_by(op: Value, *commands: Command) -> Value:
-    """Whether an operation travels as one of ``commands``."""
-    return op.matches(*(int(code) for code, command in COMMAND_OF.items() if command in commands))
 
 
 def run_layouts(device: Device) -> tuple[data.StructLayout, data.StructLayout]:

@@ -8,10 +8,11 @@ from amaranth.lib.wiring import In, Out, Signature
 from pfm_hw.assertions import implies
 from pfm_hw.bitwise import covers, named, overlaps, when
 from pfm_hw.block import Block
-from pfm_hw.bus_tracker import ranks_of
+from pfm_hw.bus_tracker import ranks_allow, ranks_of
 from pfm_hw.delays import cycles
-from pfm_hw.interfaces import Interfaces, outputs
-from pfm_hw.pim_queue import carried_by, run_stream
+from pfm_hw.interfaces import Interfaces, carried_by, outputs
+from pfm_hw.pim_queue import run_stream
+from pfm_hw.timers import loadable_countdown
 from pfm_spec.commands import Command as C
 from pfm_spec.device import MAX_TOKENS, Device
 from pfm_spec.dtypes import DType
@@ -116,12 +117,8 @@ class PimSelector(Block):
         def timer(name: str, start: Value, clocks: Callable[[int, DType], int]) -> Signal:
             """Running for as long as ``clocks`` gives for the array engine's instruction."""
             table = [cycles(clocks(tokens + 1, dtype)) - 1 for dtype in DType for tokens in range(MAX_TOKENS)]
-            left = Signal(range(max(table) + 2), name=f"{name}_left")
-            with m.If(left.any()):
-                m.d.sync += left.eq(left - 1)
-            with m.If(start):
-                m.d.sync += left.eq(Array(table)[Cat(array.instruction.tokens, array.instruction.dtype)])
-            return named(m, name, left.any())
+            left = Array(table)[Cat(array.instruction.tokens, array.instruction.dtype)]
+            return loadable_countdown(m, name, max(table), [(start, left)])
 
         in_interval = timer("in_interval", side.array_taken, device.mac_interval)
         in_latency = timer("in_latency", side.array_taken, device.mac_latency)
@@ -160,8 +157,5 @@ class PimSelector(Block):
         with m.If(transfer.valid):
             with m.If(carried_by(transfer.work.op, C.WRGB)):
                 m.d.comb += side.transfer.command.eq(Mux(bus.WRGB, C.WRGB, C.NOP))
-            with m.Elif(
-                bus.RDACC
-                & (bus.other_rank | (ranks_of(device.geometry, transfer.owner.banks) == bus.read_ranks))
-            ):
+            with m.Elif(bus.RDACC & ranks_allow(bus, ranks_of(device.geometry, transfer.owner.banks))):
                 m.d.comb += side.transfer.command.eq(C.RDACC)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from amaranth import Cat, Module, Signal, Value
 
-from pfm_hw.bitwise import fold, named
+from pfm_hw.bitwise import fold, named, one_hot, when
 
 
 def share_targets(m: Module, waiting: Value, able: Value, targets: Sequence[Value]) -> Signal:
@@ -29,3 +29,11 @@ def share_targets(m: Module, waiting: Value, able: Value, targets: Sequence[Valu
     with m.If(passed_over.any() & ~passed_over.bit_select(first, 1)):
         m.d.sync += first.eq(first + 1)
     return granted
+
+
+def targets_reached(m: Module, granted: Value, targets: Sequence[Value], count: int) -> list[Signal]:
+    """For each port, its target as one of ``count`` bits, or none if it was not granted."""
+    return [
+        named(m, f"reached{port}", when(granted[port], one_hot(target, count)))
+        for port, target in enumerate(targets)
+    ]

@@ -6,10 +6,10 @@ from amaranth import Cat, Module, Mux
 from amaranth.lib.wiring import In, Out
 
 from pfm_hw.assertions import always
-from pfm_hw.bitwise import fold, named, one_hot, overlaps, select, when
+from pfm_hw.bitwise import fold, named, overlaps, select
 from pfm_hw.block import Block
 from pfm_hw.interfaces import Interfaces
-from pfm_hw.port_priority import share_targets
+from pfm_hw.port_priority import share_targets, targets_reached
 from pfm_spec.bits import log2
 from pfm_spec.device import Device
 
@@ -46,14 +46,11 @@ class RequestCrossbar(Block):
             slots = Mux(header.returns_data, room["read_room"], room["write_room"])
             has_room = Mux(header.op.any(), slots & room["pim_room"], slots).bit_select(port.pc, 1)
             able.append(port.valid & has_room & (~header.ordered | self.order_room[index]))
-        waiting = Cat(port.valid for port in ports)
-        granted = share_targets(m, waiting, named(m, "able", Cat(able)), [port.pc for port in ports])
+        waiting, targets = Cat(port.valid for port in ports), [port.pc for port in ports]
+        granted = share_targets(m, waiting, named(m, "able", Cat(able)), targets)
         m.d.comb += self.taken.eq(granted)
 
-        reached = [
-            named(m, f"reached{i}", when(granted[i], one_hot(port.pc, len(pcs))))
-            for i, port in enumerate(ports)
-        ]
+        reached = targets_reached(m, granted, targets, len(pcs))
         receiving = named(m, "receiving", fold(reached))
         if len(ports) > 1:
             twice = fold(overlaps(one, other) for one, other in combinations(reached, 2))

@@ -3,11 +3,11 @@
 from amaranth import Cat, Module, Mux, Signal, Value
 from amaranth.lib.wiring import In, Out
 
-from pfm_hw.bitwise import fold, index_of, named, one_hot, round_robin, select, when
+from pfm_hw.bitwise import fold, index_of, named, round_robin, select, when
 from pfm_hw.block import Block
 from pfm_hw.fifo import Fifo
 from pfm_hw.interfaces import Interfaces
-from pfm_hw.port_priority import share_targets
+from pfm_hw.port_priority import share_targets, targets_reached
 from pfm_spec.bits import log2
 from pfm_spec.device import Device
 
@@ -51,9 +51,7 @@ class ResponseCrossbar(Block):
         able = named(m, "able", Cat(wants) & Cat(port.room for port in ports))
         m.d.comb += granted.eq(share_targets(m, able, able, sources))
 
-        reached = [
-            named(m, f"reached{i}", when(granted[i], one_hot(pc, len(pcs)))) for i, pc in enumerate(sources)
-        ]
+        reached = targets_reached(m, granted, sources, len(pcs))
         giving = named(m, "giving", fold(reached))
         for index, pc in enumerate(pcs):
             m.d.comb += pc.take.eq(giving[index])

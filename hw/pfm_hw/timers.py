@@ -9,16 +9,22 @@ from pfm_hw.bitwise import fold, named, when
 Starts = Sequence[tuple[Value, int]]  # conditions or masks, with the cycles that each starts
 
 
-def countdown(m: Module, name: str, starts: Starts) -> Signal:
-    """Whether a binary timer is running. A start replaces the time left; the last in the list wins."""
-    left = Signal(range(max(2, *(count for _, count in starts))), name=f"{name}_left")
+def loadable_countdown(m: Module, name: str, most: int, loads: Sequence[tuple[Value, Value | int]]) -> Signal:
+    """Whether a binary timer is running. A load replaces the cycles left; the last in the list wins."""
+    left = Signal(range(max(most, 1) + 1), name=f"{name}_left")
     running = named(m, name, left.any())
     with m.If(running):
         m.d.sync += left.eq(left - 1)
-    for start, count in starts:
-        with m.If(start):
-            m.d.sync += left.eq(count - 1)
+    for load, cycles in loads:
+        with m.If(load):
+            m.d.sync += left.eq(cycles)
     return running
+
+
+def countdown(m: Module, name: str, starts: Starts) -> Signal:
+    """The same, for starts of fixed lengths."""
+    most = max(count for _, count in starts) - 1
+    return loadable_countdown(m, name, most, [(start, count - 1) for start, count in starts])
 
 
 def holdoff(m: Module, name: str, starts: Starts) -> Value:

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from pfm_sim.engine.build_cache import controller_verilog
+from pfm_sim.engine.source import controller_verilog
 from pfm_spec.device import Device
 
 CONTROLLER = "pfm_controller"

@@ -6,10 +6,10 @@ import shutil
 import tempfile
 from pathlib import Path
 
-from pfm_sim.engine.build_cache import controller_verilog
 from pfm_sim.engine.compiled import REPEATED_MODULE
 from pfm_sim.engine.library import LIBRARY, copy_pins, link_flags, run_tool, toolchain
 from pfm_sim.engine.pins import Wire
+from pfm_sim.engine.source import controller_verilog
 from pfm_sim.progress import working
 from pfm_spec.build_cache import cached
 from pfm_spec.device import Device

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cache
 
 from pfm_spec.bits import log2
 from pfm_spec.device import LINE_BITS, LINE_BYTES, Device, Geometry
@@ -77,6 +78,7 @@ def check_ranks(usage: Usage, mappings: Iterable[Mapping]) -> None:
         raise InputError("this mapping spreads each page over ranks, so the tensor cannot stay in one")
 
 
+@cache
 def period(mapping: Mapping, width_bits: int) -> int:
     """Bytes after which a panel's lines come back to the same banks and columns; at most a page."""
     geometry = mapping.geometry
