@@ -2,7 +2,7 @@
 
 from pfm_sim.llm.requests import Requests, read_requests
 from pfm_sim.llm.results import LlmResult, SystemResult
-from pfm_sim.llm.study import simulate
+from pfm_sim.llm.simulation import simulate
 from pfm_sim.llm.systems import Design
 from pfm_sim.llm.timeline import write_timeline
 
