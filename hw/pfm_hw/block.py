@@ -7,6 +7,8 @@ from typing import Any
 from amaranth import ClockSignal, Elaboratable, Instance, Module, ResetSignal, Value
 from amaranth.lib import wiring
 
+MOST_PIN_BITS = (1 << 16) - 1  # Amaranth's limit on a module's inputs, and on an instance's outputs
+
 
 class Block(wiring.Component):
     """A component whose logic is in ``build``.
@@ -29,6 +31,14 @@ class Block(wiring.Component):
             name = "".join(str(part) if isinstance(part, int) else f"_{part}" for part in path)[1:]
             if len(Value.cast(value)):
                 yield name, Value.cast(value), member.flow == wiring.In
+
+    def add_to(self, m: Module, name: str) -> None:
+        """As a submodule, or as part of ``m`` itself if it has too many pins for a module."""
+        widths = [(len(value), is_input) for _, value, is_input in self.pins()]
+        if max(sum(bits for bits, way in widths if way == each) for each in (True, False)) > MOST_PIN_BITS:
+            self.build(m)
+        else:
+            m.submodules[name] = self
 
     def elaborate(self, platform: Any) -> Elaboratable:
         if isinstance(platform, Library) and platform.defining is not self:

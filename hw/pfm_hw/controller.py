@@ -1,3 +1,4 @@
+# amaranth: UnusedElaboratable=no
 """The controller of one stack."""
 
 from amaranth import Module
@@ -37,8 +38,9 @@ class Controller(Block):
         device, geometry = self.device, self.device.geometry
         m.submodules.registers = registers = RegisterInterface(device)
         m.submodules.counters = counters = Counters(device)
-        m.submodules.requests = requests = RequestCrossbar(device)
-        m.submodules.responses = responses = ResponseCrossbar(device)
+        requests, responses = RequestCrossbar(device), ResponseCrossbar(device)
+        requests.add_to(m, "requests")
+        responses.add_to(m, "responses")
         connect(m, registers.bus, flipped(self.register))
         m.d.comb += [
             counters.busy.eq(registers.busy),

@@ -41,6 +41,15 @@ def test_an_engine_gives_verilators_commands_data_and_counters(device, engine, t
     assert outcome(device, engine, tmp_path / "ours") == outcome(device, "verilator", tmp_path / "theirs")
 
 
+@pytest.mark.slow
+def test_the_largest_device_builds_and_runs():
+    sizes = {"read_lines": 64, "write_lines": 64, "pim_queue": 64}
+    geometry = {"channels": 32, "rows": 1 << 17, "row_bytes": 2048}
+    device = override(PRESETS["hbm2e"], {"name": "largest", "geometry": geometry, "controller": sizes})
+    weights = np.random.default_rng(0).integers(-128, 128, (2000, 500), np.int8)
+    assert run_tensor(System(device), weights, weights[0], "int8").verified
+
+
 @pytest.mark.parametrize(
     ("engine", "waves", "cause"),
     [

@@ -10,7 +10,7 @@ from pfm_spec.bits import ceil_div, log2
 
 WORD = 64
 _DATA_PINS = {"$mux": "AB", "$pmux": "AB", "$table": "B", "$feed": "A", "$dff": "D", "$dffe": "D"}
-_BITWISE = ("$and", "$or", "$xor", "$xnor", "$not")
+_WITHOUT_CARRY = ("$and", "$or", "$xor", "$xnor", "$not")
 _CONTROL_PINS = ("S", "EN", "CLK")
 _REPEATED_NETS = 1 << 32  # added to the repeated module's net numbers
 _TABLE_BITS = 6
@@ -175,7 +175,7 @@ class Netlist:
 
 def _in_words(node: Node) -> Iterator[Node]:
     """Wide logic without carries is cut into words, which vector instructions can hold."""
-    if node.kind not in (*_BITWISE, *_DATA_PINS) or node.by_address or len(node.result) <= WORD:
+    if node.kind not in (*_WITHOUT_CARRY, *_DATA_PINS) or node.by_address or len(node.result) <= WORD:
         yield node
         return
     for start in range(0, len(node.result), WORD):
