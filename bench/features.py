@@ -1,14 +1,17 @@
 """CPU time of each feature, through the API and the command: ./dev python bench/features.py [--first-build]
 
-Inputs are drawn afresh, at one size and at ten times that. The API's growth is 10 if it is linear.
+Inputs are drawn afresh, at one size and at ten times that, and each time is the best of a few rounds. The
+API's growth is 10 if it is linear.
 """
 
 import argparse
+import math
 import os
 import resource
 import subprocess
 import sys
 import tempfile
+from collections import defaultdict
 from pathlib import Path
 
 import numpy as np
@@ -82,10 +85,10 @@ def at_scale(scale, seed, folder):
 def once(folder, first_build):
     yield "start-up", python("-c", "from pfm_sim import System; System()"), command("--help")
     width_bits = int(np.random.default_rng().integers(3, 8))
-    fresh = str(folder / "no-solutions")
+    fresh = str(folder / "nothing-cached")
     solving = cpu(solve_afresh, Problem(device, width_bits))
     yield "solving", solving, command("map", "--shape", f"4096x{64 << width_bits}", PFM_CACHE=fresh)
-    yield "export", cpu(to_verilog, Controller(device)), command("export", folder / "export")
+    yield "export", cpu(to_verilog, Controller(device)), command("export", folder / "export", PFM_CACHE=fresh)
     bench = "-m", "pfm_tb", "run", "--device", "tiny", "--simulator", "verilator", "--only", "smoke"
     python(*bench)
     yield "cocotb, smoke test on tiny", None, python(*bench)
@@ -96,18 +99,22 @@ def once(folder, first_build):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--first-build", action="store_true", help="also time a run from an empty cache")
+    parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()
 
     def shown(seconds):
-        return "" if seconds is None else f"{seconds:.2f}"
+        return "" if seconds in (None, math.inf) else f"{seconds:.2f}"
 
     seed = np.random.SeedSequence().entropy
     with tempfile.TemporaryDirectory() as name:
-        _warm, small, large = (list(at_scale(scale, seed, Path(name))) for scale in (1, 1, 10))
-        rows = [
-            (feature, *map(shown, (api, cli, large_api, large_cli)), f"{large_api / api:.1f}")
-            for (feature, api, cli), (_, large_api, large_cli) in zip(small, large, strict=True)
-        ]
+        times = defaultdict(list)
+        for scale in (1, 10) * options.rounds:
+            for feature, api, cli in at_scale(scale, seed, Path(name)):
+                times[feature].append((api, cli or math.inf))
+        rows = []
+        for feature, rounds in times.items():
+            small, large = np.reshape(rounds, (-1, 2, 2)).min(axis=0)
+            rows.append((feature, *map(shown, (*small, *large)), f"{large[0] / small[0]:.1f}"))
         rows += [
             (feature, shown(api), shown(cli)) for feature, api, cli in once(Path(name), options.first_build)
         ]

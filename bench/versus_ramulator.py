@@ -46,6 +46,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("ramulator", type=Path)
     parser.add_argument("--python", default=sys.executable, help="the Python that Ramulator was built for")
+    parser.add_argument("--engine", default="auto", help="PFM's")
     parser.add_argument("--lines", type=int, default=1 << 17)
     parser.add_argument("--repeats", type=int, default=3)
     options = parser.parse_args()
@@ -62,7 +63,7 @@ def main():
             their_seconds, ours = [theirs[fastest]["cpu_seconds"]], []
             for _ in range(options.repeats):
                 their_seconds.append(run_ramulator(options, device, trace, *fastest)["cpu_seconds"])
-                ours.append(replay_trace(System(device), our_trace).phase)
+                ours.append(replay_trace(System(device, engine=options.engine), our_trace).phase)
             our_rate = len(addresses) / min(phase.cpu_seconds for phase in ours)
             their_rate = len(addresses) / min(their_seconds)
             least_clocks = len(addresses) * device.timing.nBL / device.geometry.pcs
