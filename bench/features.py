@@ -1,17 +1,15 @@
 """CPU time of each feature, through the API and the command: ./dev python bench/features.py [--first-build]
 
-Inputs are drawn afresh, at one size and at ten times that, and each time is the best of a few rounds. The
-API's growth is 10 if it is linear.
+Inputs are drawn afresh, at one size and at ten times that, and the API's growth is 10 if it is linear. Its
+times are the best of a few rounds in a row, since a virtual machine gives freed pages away during a pause.
 """
 
 import argparse
-import math
 import os
 import resource
 import subprocess
 import sys
 import tempfile
-from collections import defaultdict
 from pathlib import Path
 
 import numpy as np
@@ -31,6 +29,7 @@ from pfm_sw.kernels.elements import random_elements
 from pfm_sw.solver.problem import Problem
 from pfm_sw.solver.solve import solve_afresh
 
+SCALES = (1, 10)
 device = load_device()
 
 
@@ -54,7 +53,8 @@ def command(*arguments, **environment):
 
 
 def at_scale(scale, seed, folder):
-    """Yields each feature's name with its API and command times. One seed gives one shape at every scale."""
+    """Each feature's name, time through the API, and command. One seed gives one shape at every scale."""
+    folder.mkdir(exist_ok=True)
     rng = np.random.default_rng(seed)
     context, tokens = scale * int(rng.integers(350, 450)), scale * int(rng.integers(90, 110))
     rows, columns = scale * int(rng.integers(500, 700)), int(rng.integers(3000, 5000))
@@ -65,21 +65,21 @@ def at_scale(scale, seed, folder):
     yield "read", cpu(tensor.read), None
     yield "GEMV", cpu(system.launch, "gemv", tensor, x, device="pim"), None
     whole = cpu(run_tensor, System(), weights, x, "float16")
-    yield "run: all three, checked", whole, command("run", "--shape", f"{rows}x{columns}")
+    yield "run: all three, checked", whole, ("run", "--shape", f"{rows}x{columns}")
 
     step = cpu(run_attention, System(), 32, 8, 128, [context])
-    yield "attention", step, command("attention", "--kv-heads", 8, "--context", context)
+    yield "attention", step, ("attention", "--kv-heads", 8, "--context", context)
 
     for kind in traces.KINDS:
         path = traces.write_flat(folder / kind, *traces.draw(kind, device.geometry, scale * 20_000, rng))
-        yield f"trace, {kind}", cpu(replay_trace, System(), path), command("trace", path)
+        yield f"trace, {kind}", cpu(replay_trace, System(), path), ("trace", path)
     yield "trace parsing", cpu(lambda: list(TraceReader(path, device.geometry))), None
 
     shapes = [(int(size), columns) for size in rng.integers(1, 64, 1000 * scale)]
     yield "allocation", cpu(lambda: [system.malloc(shape, "float16") for shape in shapes]), None
 
     study = cpu(simulate, "llama3-8b", batch=4, output_len=tokens)
-    yield "llm", study, command("llm", "llama3-8b", "--batch", 4, "--output-len", tokens)
+    yield "llm", study, ("llm", "llama3-8b", "--batch", 4, "--output-len", tokens)
 
 
 def once(folder, first_build):
@@ -103,18 +103,18 @@ def main():
     options = parser.parse_args()
 
     def shown(seconds):
-        return "" if seconds in (None, math.inf) else f"{seconds:.2f}"
+        return "" if seconds is None else f"{seconds:.2f}"
 
     seed = np.random.SeedSequence().entropy
     with tempfile.TemporaryDirectory() as name:
-        times = defaultdict(list)
-        for scale in (1, 10) * options.rounds:
-            for feature, api, cli in at_scale(scale, seed, Path(name)):
-                times[feature].append((api, cli or math.inf))
+        rounds = [list(at_scale(scale, seed, Path(name) / str(scale))) for scale in SCALES * options.rounds]
         rows = []
-        for feature, rounds in times.items():
-            small, large = np.reshape(rounds, (-1, 2, 2)).min(axis=0)
-            rows.append((feature, *map(shown, (*small, *large)), f"{large[0] / small[0]:.1f}"))
+        for features in zip(*rounds, strict=True):
+            feature, times, commands = zip(*features, strict=True)
+            small, large = np.reshape(times, (-1, len(SCALES))).min(axis=0)
+            small_command, large_command = (line and command(*line) for line in commands[: len(SCALES)])
+            seconds = map(shown, (small, small_command, large, large_command))
+            rows.append((feature[0], *seconds, f"{large / small:.1f}"))
         rows += [
             (feature, shown(api), shown(cli)) for feature, api, cli in once(Path(name), options.first_build)
         ]

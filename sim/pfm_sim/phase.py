@@ -1,23 +1,21 @@
 """What one batch of requests achieved, and where the rest of its time went."""
 
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 from pfm_sim.stack import Tally
+from pfm_sim.tabular import Tabular
 from pfm_sim.timeline import Timeline
 from pfm_spec.device import CLOCKS_PER_CYCLE, Device
 from pfm_spec.registers import Cause, Event
 from pfm_sw.bus import Span
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 Side = Literal["npu", "pim"]
 PERCENTILES = (50, 90, 99, 100)
 
 
 @dataclass(frozen=True)
-class Phase:
+class Phase(Tabular):
     """Every figure is counted in cycles of the RTL and the device model. Clocks are DRAM clocks."""
 
     device: Device = field(repr=False)
@@ -101,9 +99,3 @@ class Phase:
         names = ["start_clock", "end_clock", "bytes", "seconds", "gbps", "utilization", "cpu_seconds"]
         names += ["losses", "latency_ns", "events", "commands"] + ["row_hit_rate"] * (self.side == "npu")
         return {name: getattr(self, name) for name in names}
-
-    def to_frame(self) -> "pd.DataFrame":
-        """One row."""
-        import pandas as pd
-
-        return pd.json_normalize(self.to_dict())

@@ -1,7 +1,6 @@
 """Software's idea of memory against the RTL's."""
 
 import csv
-import random
 
 import numpy as np
 import pytest
@@ -21,22 +20,13 @@ from pfm_sim import System
 from pfm_sim.kv_cache import PagedCache
 from pfm_sim.operations import run
 from pfm_spec.errors import InputError
-from pfm_spec.mapping import Mapping
 from pfm_spec.presets import PRESETS
 from pfm_sw.bus import Stream, empty_lines
 from pfm_sw.kernels.transfer import line_requests
 from pfm_sw.memory.frames import OutOfMemoryError
+from pfm_tb.scenarios.traffic import random_mapping
 
 TINY = PRESETS["tiny"].geometry
-
-
-def random_mapping(seed, bits, geometry=TINY):
-    """A dense invertible matrix on the low ``bits`` location bits."""
-    rng, images = random.Random(seed), [1 << bit for bit in range(geometry.location.size)]
-    for _ in range(bits * bits):
-        a, b = rng.sample(range(bits), 2)
-        images[a] ^= images[b]
-    return Mapping(geometry, tuple(images))
 
 
 def integers(seed, shape):
@@ -72,7 +62,7 @@ class Memory(RuleBasedStateMachine):
         order=st.sampled_from(["row", "column"]),
         options=st.sampled_from([
             {}, {"rank": 0}, {"rank": 1}, {"mapping": "facil"}, {"mapping": "npu"},
-            *({"mapping": random_mapping(bits, bits)} for bits in (10, 11, 12)),
+            *({"mapping": random_mapping(TINY, np.random.default_rng(bits), bits)} for bits in (10, 11, 12)),
         ]),
     )  # fmt: skip
     def allocate(self, shape, dtype, order, options):
@@ -140,7 +130,7 @@ def test_the_rtl_decodes_addresses_as_software_does(preset, tmp_path):
     geometry, rng, expected = PRESETS[preset].geometry, np.random.default_rng(0), []
     with System(preset, commands=tmp_path / "commands.csv") as system:
         for map_id in range(32):
-            mapping = random_mapping(map_id, geometry.location.size, geometry)
+            mapping = random_mapping(geometry, np.random.default_rng(map_id))
             system.driver.program(map_id, mapping)
             addresses = rng.integers(0, geometry.capacity // 128, 8) * 128
             for address, location in zip(addresses, mapping.locate(addresses), strict=True):

@@ -1,8 +1,11 @@
 """The NPU's side: requests that write and read a tensor line by line."""
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from pfm_spec.bits import log2
 from pfm_spec.device import LINE_BITS, LINE_BYTES, Geometry
 from pfm_spec.errors import InputError
 from pfm_spec.request import ALL_BYTES, REQUEST
@@ -14,22 +17,23 @@ TILE_ROWS = 64
 TILE_LINES = 512 // LINE_BYTES
 
 
-def line_requests(
-    geometry: Geometry, addresses: ArrayLike, write: ArrayLike = False, map_id: ArrayLike = 0
-) -> Requests:
-    """Whole-line requests, answered as they finish; request ``i`` uses line ``i`` of the data.
-
-    The port is a hash of the address, so that requests for one line keep their order. Under MapID 0 it
-    also gives each port pseudo-channels of its own.
-    """
-    requests = np.zeros(np.size(addresses), REQUEST)
-    requests["address"], requests["write"], requests["map_id"] = addresses, write, map_id
-    requests["enables"], requests["line"] = ALL_BYTES, np.arange(len(requests))
-    folded, shift = requests["address"] >> LINE_BITS, geometry.ports.bit_length() - 1
+def hashed_ports(geometry: Geometry, addresses: NDArray[Any]) -> NDArray[Any]:
+    """Requests for one line keep their order, and under MapID 0 each port has pseudo-channels of its own."""
+    folded, shift = addresses >> LINE_BITS, log2(geometry.ports)
     while 0 < shift < 64:
         folded ^= folded >> shift
         shift *= 2
-    requests["port"] = folded & geometry.ports - 1
+    return np.asarray(folded & geometry.ports - 1)
+
+
+def line_requests(
+    geometry: Geometry, addresses: ArrayLike, write: ArrayLike = False, map_id: ArrayLike = 0
+) -> Requests:
+    """Whole-line requests on hashed ports, answered as they finish. Request ``i`` uses line ``i``."""
+    requests = np.zeros(np.size(addresses), REQUEST)
+    requests["address"], requests["write"], requests["map_id"] = addresses, write, map_id
+    requests["enables"], requests["line"] = ALL_BYTES, np.arange(len(requests))
+    requests["port"] = hashed_ports(geometry, requests["address"])
     return requests
 
 
@@ -57,14 +61,17 @@ def _requests(placement: Placement, pattern: str, write: bool) -> Requests:
     sequence = np.concatenate([in_order(lines[:, panel.lines]) for panel in placement.panels])
     addresses = placement.by_line(lambda panel: panel.addresses)
     map_ids = placement.by_line(lambda panel: panel.map_id)
-    ports = placement.panels[0].mapping.geometry.ports
+    geometry = placement.panels[0].mapping.geometry
 
     requests = np.zeros(len(sequence), REQUEST)
     for block in blocks(len(requests)):
         part, line = requests[block], sequence[block]
         part["address"], part["map_id"], part["line"] = addresses[line], map_ids[line], line
         part["write"], part["ordered"], part["enables"] = write, not write, ALL_BYTES
-        part["port"] = np.arange(block.start, block.stop) & ports - 1
+        part["port"] = np.arange(block.start, block.stop) & geometry.ports - 1
+        # The built-in mapping hashes lines over pseudo-channels, so ports that took turns would collide.
+        built_in = part["map_id"] == 0
+        part["port"][built_in] = hashed_ports(geometry, part["address"][built_in])
     return requests
 
 
