@@ -1,9 +1,11 @@
 """Verilog from a block, through Yosys."""
 
+import gc
 import inspect
 import json
 import tempfile
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from amaranth.back import rtlil
@@ -35,8 +37,21 @@ Lint waivers:
 """ + "".join(f"- {name}: {reason}\n" for name, reason in _WAIVED.items())
 
 
-def _definitions(top: Block) -> Iterator[tuple[Block, str]]:
-    library = Library(top)
+@contextmanager
+def _without_collections() -> Iterator[None]:
+    """Amaranth makes millions of objects and frees few, so collecting took a third of its time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@_without_collections()
+def _definitions(top: Block) -> dict[Block, str]:
+    library, definitions = Library(top), {}
     for block in library:
         fragment, domain = Fragment.get(block, library), ClockDomain("sync")
         fragment.add_domains(domain)
@@ -45,18 +60,18 @@ def _definitions(top: Block) -> Iterator[tuple[Block, str]]:
             name: (value, PortDirection.Input if is_input else PortDirection.Output)
             for name, value, is_input in pins
         }
-        text, _ = rtlil.convert_fragment(fragment, ports, block.module_name, emit_src=False)
-        yield block, text
+        definitions[block], _ = rtlil.convert_fragment(fragment, ports, block.module_name, emit_src=False)
+    return definitions
 
 
 def to_rtlil(top: Block) -> str:
     """``top`` and every block under it, each defined once, with ``clk`` and a synchronous ``rst``."""
-    return "\n".join(text for _, text in _definitions(top))
+    return "\n".join(_definitions(top).values())
 
 
 def to_modules(top: Block) -> dict[Block, str]:
     """The Verilog module of ``top``, and of each block under it."""
-    definitions = dict(_definitions(top))
+    definitions = _definitions(top)
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         (folder / "design.il").write_text("\n".join(definitions.values()))

@@ -39,7 +39,14 @@ def test_jumping_over_idle_time_changes_no_result(seed):
         requests = random_requests(system, 1500, seed)
         requests["not_before"] = np.random.default_rng(seed).integers(25_000, 45_000, 5).cumsum().repeat(300)
         span = system.engine.submit([Stream(requests, empty_lines(len(requests)))])
-        outcomes.append((requests["completed"].tolist(), span.refreshes, system.stack.tally().commands))
+        outcomes.append(
+            (
+                requests["completed"].tolist(),
+                span.refreshes,
+                system.stack.tally().commands,
+                system.driver.counters(),
+            )
+        )
     assert outcomes[0] == outcomes[1]
 
 
@@ -48,6 +55,8 @@ def test_an_hour_long_gap_is_jumped_and_fully_refreshed(tiny):
     requests["not_before"][1] = 3600 * 800_000_000
     span = tiny.engine.submit([Stream(requests, empty_lines(2))])
     assert span.refreshes == pytest.approx(span.end_clock / tiny.device.timing.nREFI, abs=1)
+    counted, issued = tiny.driver.counters()["bank_refreshes"], tiny.stack.tally().commands["REFpb"]
+    assert 1 << 32 < counted == pytest.approx(issued, abs=8)
 
 
 @pytest.mark.parametrize(

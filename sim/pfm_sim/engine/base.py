@@ -11,6 +11,7 @@ import numpy as np
 from pfm_sim.engine import loop
 from pfm_sim.engine.batch import Batch, join
 from pfm_sim.engine.host import ACCESS, HOST, LOOKAHEAD, STALL_SCALE, TAGS
+from pfm_sim.engine.jumped_refreshes import JumpedRefreshes
 from pfm_sim.engine.pins import Pins
 from pfm_sim.stack import Stack
 from pfm_spec.commands import Command
@@ -38,6 +39,7 @@ class Engine(RegisterBus, RequestPort):
         self.skips_idle_time = True
         self.last_span = Span(0, 0, 0.0, 0.0)
         self._batch, self._accesses = Batch([], 0), np.zeros(0, ACCESS)
+        self._jumped = JumpedRefreshes()
         self._stopped: str | None = None
 
     def tick(self) -> None:
@@ -66,7 +68,7 @@ class Engine(RegisterBus, RequestPort):
         self.host["stall_chance"], self.host["random"] = int(chance * STALL_SCALE), seed
 
     def read_registers(self, offsets: Sequence[int]) -> list[int]:
-        return self._access(offsets, None)
+        return list(map(self._jumped.added_to, offsets, self._access(offsets, None)))
 
     def write_registers(self, offsets: Sequence[int], values: Sequence[int]) -> None:
         self._access(offsets, values)
@@ -205,6 +207,7 @@ class Engine(RegisterBus, RequestPort):
             if steady and jumps and self.skips_idle_time and self.stack.can_skip:
                 self.stack.skip_idle(done, period, jumps)
                 self.host["cycle"] += jumps * period
+                self._jumped.count += jumps * int(done.issued[Command.REFpb])
 
 
 def _then_none(chunks: Iterable[Requests]) -> Iterator[Requests | None]:
