@@ -1,14 +1,21 @@
 """Machine code for this processor, from the LLVM that numba brings."""
 
+from typing import Any
+
 import llvmlite
+import numba
 from llvmlite import binding
 
 FUNCTION = "pfm_cycle"
 
 
 def processor() -> list[str]:
-    """What tells code for this machine from another's."""
-    return [binding.get_host_cpu_name(), binding.get_host_cpu_features().flatten(), llvmlite.__version__]
+    """The name and features that numba compiles for, and the compiler's version."""
+    config: Any = numba.config
+    features = (
+        binding.get_host_cpu_features().flatten() if config.CPU_FEATURES is None else config.CPU_FEATURES
+    )
+    return [config.CPU_NAME or binding.get_host_cpu_name(), features, llvmlite.__version__]
 
 
 def _target() -> binding.TargetMachine:
