@@ -6,13 +6,14 @@ import random
 
 import numpy as np
 import pytest
-from amaranth import Cat, Const, Mux, Signal
+from amaranth import Cat, ClockDomain, ClockSignal, Const, Mux, Signal
 from amaranth.lib.memory import Memory
 from amaranth.lib.wiring import In, Out
 from amaranth.sim import Simulator
 
 from pfm_hw.bitwise import fold, named, select
 from pfm_hw.block import Block
+from pfm_hw.verilog import to_verilog
 from pfm_sim.engine.compiled import Tick
 from pfm_sim.engine.llvm.compiler import compile_design
 from pfm_sim.engine.llvm.machine import Loaded
@@ -33,6 +34,8 @@ class Logic:
         self.pool, self.lines = [block.a, block.b, block.c, block.line], [block.line]
         self.registers = [Signal(width, init=self.rng.getrandbits(width)) for width in WIDTHS]
         self.pool += self.registers
+        self.fed_back = [Signal(256, init=self.rng.getrandbits(256)) for _ in range(2)]
+        self.lines += self.fed_back
 
     def value(self, width):
         parts = []
@@ -78,6 +81,8 @@ class Logic:
         write = memory.write_port(granularity=len(data) // parts)
         read = memory.read_port(domain=self.rng.choice(["sync", "comb"]))
         self.m.d.comb += [port.addr.eq(self.value(2)) for port in (write, read)]
+        if self.rng.random() < 0.3:
+            data = Cat(read.data[len(data) // 2 :], self.rng.choice([data, data ^ read.data]))
         self.m.d.comb += [write.en.eq(self.value(parts)), write.data.eq(data)]
         if read.domain == "sync":
             self.m.d.comb += read.en.eq(self.value(1))
@@ -99,7 +104,11 @@ class Logic:
         for register in self.registers:
             with self.m.If(self.rng.choice([1, self.value(1), ~self.value(1)])):
                 self.m.d.sync += register.eq(self.rng.choice([self.value, self.chain])(len(register)))
-        words = [signal[start:][:40] for signal in self.pool for start in range(0, len(signal), 40)]
+        for line in self.fed_back:
+            with self.m.If(self.value(1)):
+                self.m.d.sync += line.eq(self.rng.choice(self.lines))
+        seen = self.pool + self.fed_back
+        words = [signal[start:][:40] for signal in seen for start in range(0, len(signal), 40)]
         digest = fold(words, operator.xor)
         self.m.d.comb += [
             block.a_out.eq(self.value(1)),
@@ -173,29 +182,122 @@ def interpreted_outputs(top, stimulus):
     return outputs
 
 
+def assert_agreement(make_top, seed=0):
+    rng = random.Random(seed)
+    stimulus = [{name: rng.getrandbits(width) for name, width in PINS.items()} for _ in range(40)]
+    expected = interpreted_outputs(make_top(), stimulus)
+    assert list(compiled_outputs(make_top(), stimulus)) == expected
+    return expected
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("seed", range(SEEDS))
 def test_a_random_design_does_what_amaranth_says(seed):
-    rng, lanes = random.Random(seed), (1, 2, 3, 8)[seed % 4]
-    stimulus = [{name: rng.getrandbits(width) for name, width in PINS.items()} for _ in range(40)]
-    expected = interpreted_outputs(Top(seed, lanes), stimulus)
-    assert list(compiled_outputs(Top(seed, lanes), stimulus)) == expected
-    assert len({outputs[2] for outputs in expected}) == len(stimulus)
+    expected = assert_agreement(lambda: Top(seed, (1, 2, 3, 8)[seed % 4]), seed)
+    assert len({outputs[2] for outputs in expected}) == len(expected)
 
 
-def test_memories_that_feed_each_other_in_a_ring_are_refused():
-    class Ring(Lane):
-        module_name = "pfm_lane"
+class Chain(Block):
+    """Three lanes with the given logic, each of which takes its line from the one before."""
 
-        def build(self, m):
-            one, other = Signal(256), Signal(256)
-            m.d.sync += [one.eq(Mux(self.a, self.line, other)), other.eq(one)]
-            m.d.comb += self.line_out.eq(one)
+    def __init__(self, logic):
+        self.logic = logic
+        super().__init__(PORTS)
 
-    class Around(Top):
-        def build(self, m):
-            m.submodules.lane = lane = Ring(0)
-            m.d.comb += [lane.a.eq(self.a), lane.line.eq(self.line), self.line_out.eq(lane.line_out)]
+    def build(self, m):
+        line, logic = self.line, self.logic
 
-    with pytest.raises(NotImplementedError, match="ring"):
-        list(compiled_outputs(Around(0, 1), []))
+        class Lane(Block):
+            def build(self, m):
+                logic(m, self)
+
+        for lane in [Lane(PORTS) for _ in range(3)]:
+            m.submodules += lane
+            m.d.comb += [lane.a.eq(self.a), lane.b.eq(self.b), lane.c.eq(self.c), lane.line.eq(line)]
+            line = lane.line_out
+        m.d.comb += self.line_out.eq(line)
+
+
+def ports_of(m, lane, domain, parts=1, init=()):
+    m.submodules += (memory := Memory(shape=256, depth=2, init=init))
+    write, read = memory.write_port(granularity=256 // parts), memory.read_port(domain=domain)
+    m.d.comb += [write.en.eq(lane.c), write.addr.eq(lane.b[0]), read.addr.eq(lane.b[1])]
+    m.d.comb += [write.data.eq(lane.line), lane.line_out.eq(read.data)]
+    return write, read
+
+
+def a_register(m, lane):
+    m.d.sync += lane.line_out.eq(lane.line)
+
+
+def two_registers_that_swap(m, lane):
+    other = Signal(256)
+    m.d.sync += [lane.line_out.eq(Mux(lane.a, lane.line, other)), other.eq(lane.line_out)]
+
+
+def a_memory(m, lane):
+    ports_of(m, lane, "comb")
+
+
+def a_memory_that_shifts_its_word(m, lane, domain="comb", parts=1):
+    write, read = ports_of(m, lane, domain, parts)
+    m.d.comb += write.data.eq(Cat(lane.line[:64], read.data))
+
+
+def a_memory_that_shifts_each_part(m, lane):
+    a_memory_that_shifts_its_word(m, lane, parts=8)
+
+
+def a_memory_that_shifts_a_cycle_later(m, lane):
+    a_memory_that_shifts_its_word(m, lane, domain="sync")
+
+
+@pytest.mark.parametrize(
+    "logic",
+    [
+        a_register,
+        two_registers_that_swap,
+        a_memory,
+        a_memory_that_shifts_its_word,
+        a_memory_that_shifts_each_part,
+        a_memory_that_shifts_a_cycle_later,
+    ],
+)
+def test_wide_state_that_feeds_itself_is_read_before_it_is_written(logic):
+    assert len({outputs[3] for outputs in assert_agreement(lambda: Chain(logic))}) > 3
+
+
+def initial_contents(m, lane):
+    ports_of(m, lane, "sync", init=[1])
+
+
+def another_clock(m, lane, edge="pos"):
+    m.domains.other = other = ClockDomain(clk_edge=edge, reset_less=True, local=True)
+    m.d.comb += other.clk.eq(lane.a if edge == "pos" else ClockSignal())
+    m.d.other += lane.line_out.eq(lane.line)
+
+
+def the_falling_edge(m, lane):
+    another_clock(m, lane, "neg")
+
+
+@pytest.mark.parametrize("translate", [to_verilog, lambda top: list(compiled_outputs(top, []))])
+@pytest.mark.parametrize(
+    ("logic", "cause"),
+    [
+        (initial_contents, "initial contents"),
+        (another_clock, "edge of clk"),
+        (the_falling_edge, "edge of clk"),
+    ],
+)
+def test_what_would_be_lost_in_translation_is_refused(translate, logic, cause):
+    with pytest.raises(NotImplementedError, match=cause):
+        translate(Chain(logic))
+
+
+def test_a_path_through_one_lane_after_another_is_refused():
+    def ripple(m, lane):
+        m.d.comb += lane.line_out.eq(lane.line + lane.b)
+
+    with pytest.raises(NotImplementedError, match="depends on itself"):
+        list(compiled_outputs(Chain(ripple), []))

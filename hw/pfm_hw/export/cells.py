@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from itertools import count, groupby
-from typing import Any
+from typing import Any, TypeVar
 
 Bits = list[int | str]  # net numbers, or "0", "1" and "x"
 
@@ -28,7 +28,7 @@ class Cell:
         self.parameters: dict[str, str] = cell["parameters"]
         self.pins: dict[str, Bits] = cell["connections"]
         self.outputs = [pin for pin, direction in cell["port_directions"].items() if direction == "output"]
-        self.lanes: list[range] = []  # of a memory write, whose pins are then EN0, DATA0 and so on
+        self.parts: list[range] = []  # of a memory write's word, whose pins are then EN0, DATA0 and so on
         self.choices = 0  # of a parallel multiplexer, whose pins are then S0, B0 and so on
 
         kind, pins = self.kind, self.pins
@@ -53,7 +53,7 @@ class Cell:
             enables, data = pins.pop("EN"), pins.pop("DATA")
             for index, (enable, run) in enumerate(groupby(range(len(data)), enables.__getitem__)):
                 places = list(run)
-                self.lanes.append(range(places[0], places[-1] + 1))
+                self.parts.append(range(places[0], places[-1] + 1))
                 pins |= {f"EN{index}": [enable], f"DATA{index}": [data[place] for place in places]}
         if self.number("TRANSPARENCY_MASK") or (kind in RIGHT_SHIFTS and self.is_signed):
             raise NotImplementedError(f"{name}: no Verilog form for a transparent or signed {kind}")
@@ -89,6 +89,21 @@ class Cell:
     @property
     def operands(self) -> list[Bits]:
         return [bits for pin, bits in self.pins.items() if pin not in self.outputs]
+
+
+AnyCell = TypeVar("AnyCell", bound=Cell)
+
+
+def cells_of(module: dict[str, Any], make: Callable[[str, dict[str, Any]], AnyCell]) -> list[AnyCell]:
+    """From Yosys's JSON. Nothing after this looks at clocks or at what a memory holds at first."""
+    cells = [make(name, cell) for name, cell in module["cells"].items()]
+    rising_edge = module["ports"]["clk"]["bits"], 1
+    for cell in cells:
+        if cell.kind == "$meminit_v2" and constant_value(cell.pins["DATA"]):
+            raise NotImplementedError(f"{cell.parameters['MEMID']}: a memory cannot have initial contents")
+        if cell.is_clocked and (cell.pins["CLK"], cell.number("CLK_POLARITY")) != rising_edge:
+            raise NotImplementedError(f"{cell.name}: all state must change on the rising edge of clk")
+    return [cell for cell in cells if cell.kind != "$meminit_v2"]
 
 
 def constant_value(bits: Bits) -> int:

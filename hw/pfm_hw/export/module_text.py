@@ -75,8 +75,8 @@ class _Writer(Expressions):
             yield from self.next_value(cell.result, cell.pins["D"])
         elif cell.kind == "$memrd_v2":
             yield Branch(self.of(cell.pins["EN"]), [f"{self.of(cell.result)} <= {self.word(cell)};"], [])
-        for index, lane in enumerate(cell.lanes):
-            target = self.word(cell) + f"[{lane[-1]}:{lane[0]}]" * (len(cell.lanes) > 1)
+        for index, part in enumerate(cell.parts):
+            target = self.word(cell) + f"[{part[-1]}:{part[0]}]" * (len(cell.parts) > 1)
             write = f"{target} <= {self.of(cell.pins[f'DATA{index}'])};"
             yield Branch(self.of(cell.pins[f"EN{index}"]), [write], [])
 
@@ -110,7 +110,7 @@ class _Writer(Expressions):
 
 
 def module_text(name: str, module: dict[str, Any], description: str) -> str:
-    """``module`` is from Yosys's JSON. All of its registers are on the rising edge of ``clk``."""
+    """``module`` is from Yosys's JSON."""
     nets = Nets(module)
     writer = _Writer(nets)
     ports = ",\n".join(

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
-from pfm_hw.export.cells import Bits, Cell
+from pfm_hw.export.cells import Bits, Cell, cells_of
 
 # Those of Verilog's and SystemVerilog's reserved words that a designer might choose as a name.
 _RESERVED = frozenset(
@@ -33,9 +33,7 @@ class Nets:
             name: (self._fresh(name), memory["width"], memory["size"])
             for name, memory in module.get("memories", {}).items()
         }
-        self.cells = [
-            Cell(name, cell) for name, cell in module["cells"].items() if cell["type"] != "$meminit_v2"
-        ]
+        self.cells = cells_of(module, Cell)
         for cell in self.cells:
             if cell.is_instance:
                 cell.name = self._fresh(cell.name)

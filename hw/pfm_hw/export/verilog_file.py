@@ -10,6 +10,12 @@ from pfm_spec.device import Device
 _NAME = "pfm_controller.v"
 
 
+def design_inputs(device: Device) -> list[str]:
+    """All that the netlist of a device's controller depends on."""
+    tools = [source_digest("pfm_hw", "pfm_spec"), version("amaranth"), version("pyosys")]
+    return [*tools, device.model_dump_json(exclude={"name"})]
+
+
 def verilog_file(
     device: Device, ports: str = "native", block: str | None = None, notice: Notice = None
 ) -> Path:
@@ -21,6 +27,4 @@ def verilog_file(
 
         (folder / _NAME).write_text(to_verilog(find_top(device, ports, block)))
 
-    tools = [source_digest("pfm_hw", "pfm_spec"), version("amaranth"), version("pyosys")]
-    design = [device.model_dump_json(exclude={"name"}), ports.lower(), block or ""]
-    return cached("verilog", tools + design, notice, build) / _NAME
+    return cached("verilog", [*design_inputs(device), ports.lower(), block or ""], notice, build) / _NAME

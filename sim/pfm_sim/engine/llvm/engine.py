@@ -1,8 +1,8 @@
 """The default engine."""
 
-from importlib.metadata import version
 from pathlib import Path
 
+from pfm_hw.export.verilog_file import design_inputs
 from pfm_sim.engine.compiled import REPEATED_MODULE, CompiledEngine, Tick
 from pfm_sim.engine.llvm.machine import Loaded, processor
 from pfm_sim.engine.pins import wires
@@ -24,7 +24,7 @@ class LlvmEngine(CompiledEngine):
         super().__init__(stack, (folder / "state").read_bytes())
         self._code = Loaded((folder / "code.o").read_bytes())
         self._tick, self._rtl = Tick(self._code.address), self.pins.memory.ctypes.data
-        self.tick()
+        self.tick()  # shows the reset's outputs, and gives the state its lead
 
 
 def _build(device: Device) -> Path:
@@ -35,11 +35,12 @@ def _build(device: Device) -> Path:
         try:
             code, state = compile_design(Controller(device), REPEATED_MODULE, list(wires(device.geometry)))
         except NotImplementedError as error:
-            raise InputError(f"the llvm engine cannot run this RTL ({error}): use verilator") from None
+            raise InputError(
+                f"the llvm engine cannot run this RTL ({error}): try verilator or amaranth"
+            ) from None
         (folder / "code.o").write_bytes(code)
         (folder / "state").write_bytes(state)
 
-    source = source_digest("pfm_hw", "pfm_spec", "pfm_sim.engine.llvm", "pfm_sim.engine.pins")
-    tools = [source, version("amaranth"), version("pyosys"), *processor()]
+    tools = [source_digest("pfm_sim.engine.llvm", "pfm_sim.engine.pins"), *processor()]
     notice = working(f"Compiling the {device.name} controller")
-    return cached("llvm", [device.model_dump_json(exclude={"name"}), *tools], notice, compile_into)
+    return cached("llvm", design_inputs(device) + tools, notice, compile_into)

@@ -2,18 +2,20 @@
 
 from collections.abc import Iterator, Sequence
 from copy import copy
+from functools import partial
 from typing import Any, NamedTuple
 
-from pfm_hw.export.cells import Bits, Cell, case_labels
+from pfm_hw.export.cells import Bits, Cell, case_labels, cells_of
 from pfm_sim.engine.pins import Wire
 from pfm_spec.bits import ceil_div, log2
 
 WORD = 64
+# The nodes that only pass a value on, and the letters of the pins that it may come from.
 _DATA_PINS = {"$mux": "AB", "$pmux": "AB", "$table": "B", "$feed": "A", "$dff": "D", "$dffe": "D"}
 _WITHOUT_CARRY = ("$and", "$or", "$xor", "$xnor", "$not")
 _CONTROL_PINS = ("S", "EN", "CLK")
 _REPEATED_NETS = 1 << 32  # added to the repeated module's net numbers
-_TABLE_BITS = 6
+_TABLE_BITS = 6  # the widest subject of a case statement that becomes a look-up
 _FEWEST_LANES = 8  # spare ones idle; LLVM 22 can abort on a vector of one
 
 
@@ -77,12 +79,9 @@ class Netlist:
             item["bits"] = renumbered(item["bits"])
         for cell in repeated["cells"].values():
             cell["connections"] = {pin: renumbered(bits) for pin, bits in cell["connections"].items()}
-        cells = [
-            Node(name, cell, module is repeated)
-            for module in (top, repeated)
-            for name, cell in module["cells"].items()
-            if cell["type"] != "$meminit_v2"
-        ]
+        cells = cells_of(top, partial(Node, repeated=False)) + cells_of(
+            repeated, partial(Node, repeated=True)
+        )
         instances = [cell for cell in cells if cell.is_instance]
         self.lanes = max(len(instances), _FEWEST_LANES)
         self.nodes = [cell for cell in cells if not cell.is_instance]
@@ -95,6 +94,7 @@ class Netlist:
         for wire in wires:
             kind, pin = ("$input", "Y") if wire.is_input else ("$output", "A")
             self.nodes.append(_node(kind, wire.name, False, {pin: top["ports"][wire.name]["bits"]}))
+        # Each net that an instance drives in the top module: its source in the repeated one, and the lane.
         self._taps: dict[int | str, tuple[int | str, int]] = {}
         for name, port in repeated["ports"].items():
             if port["direction"] == "input":
@@ -138,7 +138,7 @@ class Netlist:
 
     def _pad_memory_words(self) -> None:
         """Each part of a word that has its own write enable is stored by itself, and so read with padding."""
-        parts = {node.memory: node.lanes for node in self.nodes if node.kind == "$memwr_v2"}
+        parts = {node.memory: node.parts for node in self.nodes if node.kind == "$memwr_v2"}
         for node in self.nodes:
             if node.kind == "$memrd_v2":
                 padded: Bits = []
@@ -159,6 +159,7 @@ class Netlist:
         return _node("$table", node.name, False, choices | {"S": subject, "Y": node.result})
 
     def _find_moved_data(self) -> None:
+        """Start from every wide node that might only move data, and drop those that take a computed value."""
         wide = [node for node in self.nodes if node.outputs and len(node.result) > WORD]
         movers = [node for node in wide if node.kind in _DATA_PINS or node.kind == "$input"]
         for node in movers:

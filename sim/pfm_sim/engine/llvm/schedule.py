@@ -33,7 +33,11 @@ Branch = Update | tuple[Node, str]  # an update's enable, or the choice of a mul
 
 
 class Schedule:
-    """``blocks[None]`` runs every cycle; any other, within its step, if some lane takes its branch."""
+    """``blocks[None]`` runs every cycle; any other, within its step, if some lane takes its branch.
+
+    The ``copies`` come last, each after those that read what it overwrites. Where no order allows that, some
+    are ``prefetched``: their operands are loaded in every cycle, before the first copy.
+    """
 
     def __init__(self, netlist: Netlist) -> None:
         self._netlist = netlist
@@ -43,16 +47,15 @@ class Schedule:
         updates = list(self._updates())
         for update in updates:
             self._visit(update)
-        copies = self._after_their_readers([update for update in updates if update.is_copy])
-        self._order = [
-            step for step in self._order if not (isinstance(step, Update) and step.is_copy)
-        ] + copies
+        self.prefetched: list[Update] = []
+        self.copies = self._after_their_readers([update for update in updates if update.is_copy])
+        self._order = [step for step in self._order if step not in self.copies]
 
         # A step goes behind the branches that all its users share.
         paths: dict[Step, tuple[Branch, ...]] = dict.fromkeys(updates, ())
-        for step in reversed(self._order):
+        for step in reversed(self._order + self.copies):
             for node, branch in self._needs[step]:
-                path = (*paths[step], branch) if branch else paths[step]
+                path = (*paths[step], branch) if branch and step not in self.prefetched else paths[step]
                 shared = takewhile(
                     lambda pair: pair[0] == pair[1], zip(path, paths.get(node, path), strict=False)
                 )
@@ -61,9 +64,9 @@ class Schedule:
         for step, path in paths.items():
             is_feed = isinstance(step, Node) and step.kind == "$feed"
             work.update(dict.fromkeys(path, netlist.lanes if is_feed else 1))
-        self.blocks: dict[Branch | None, list[Step]] = defaultdict(list, {copy: [] for copy in copies})
+        self.blocks: dict[Branch | None, list[Step]] = defaultdict(list, {copy: [] for copy in self.copies})
         for step in self._order:
-            kept = [b for b in paths[step] if b in copies or work[b] >= WORTH_A_BRANCH]
+            kept = [b for b in paths[step] if b in self.copies or work[b] >= WORTH_A_BRANCH]
             self.blocks[kept[-1] if kept else None].append(step)
 
     def _updates(self) -> Iterator[Update]:
@@ -93,11 +96,15 @@ class Schedule:
             (node, branch) for bits, branch in self._operands(step) for node in self._netlist.sources(bits)
         ]
         self._needs[step] = needs
-        self._reads[step] = {step} if isinstance(step, Node) and step.is_stored else set()
+        reads = {step} if isinstance(step, Node) and step.is_stored else set()
         for node, _ in needs:
             if node not in self._needs:
                 self._visit(node)
-            self._reads[step] |= self._reads[node]
+            if node not in self._reads:  # its own visit has not ended
+                raise NotImplementedError(f"{node.name} depends on itself, through other bits or lanes")
+            if isinstance(step, Node) or node not in step.nodes:
+                reads |= self._reads[node]
+        self._reads[step] = reads
         self._order.append(step)
 
     def _after_their_readers(self, copies: list[Update]) -> list[Update]:
@@ -105,18 +112,18 @@ class Schedule:
         for copy in copies:
             node = copy.nodes[0]
             writers[node.memory if node.kind == "$memwr_v2" else node] = copy
-        order = TopologicalSorter[Update]({copy: [] for copy in copies})
-        for copy in copies:
-            read = [node if node.is_clocked else node.memory for node in self._reads[copy]]
-            if copy.nodes[0].kind == "$memrd_v2":
-                read.append(copy.nodes[0].memory)
-            for stored in read:
-                if writers[stored] is not copy:
+        while True:
+            order = TopologicalSorter[Update]({copy: [] for copy in copies})
+            for copy in copies:
+                reads = () if copy in self.prefetched else self._reads[copy]
+                read = [node if node.is_clocked else node.memory for node in reads]
+                if (port := copy.nodes[0]).kind == "$memrd_v2":
+                    # Its last word can only steer it, which is settled before it copies.
+                    read = [stored for stored in read if stored is not port] + [port.memory]
+                for stored in read:
                     order.add(writers[stored], copy)
-        try:
-            return list(order.static_order())
-        except CycleError as error:
-            names = ", ".join(copy.nodes[0].name for copy in error.args[1])
-            raise NotImplementedError(
-                f"wide registers or memories feed one another in a ring: {names}"
-            ) from None
+            try:
+                return list(order.static_order())
+            except CycleError as error:
+                # Even a ring of one, since a copy goes word by word and lane by lane.
+                self.prefetched += [copy for copy in error.args[1][1:] if copy not in self.prefetched]

@@ -11,7 +11,7 @@ from pfm_sim.engine.llvm.layout import Layout, Region
 from pfm_sim.engine.llvm.netlist import WORD, Netlist, Node, container, stored_bytes
 from pfm_sim.engine.llvm.operands import Operands
 from pfm_sim.engine.llvm.operators import operate
-from pfm_sim.engine.llvm.schedule import Branch, Schedule, Update
+from pfm_sim.engine.llvm.schedule import Branch, Schedule, Step, Update
 
 
 class Chunk(NamedTuple):
@@ -22,28 +22,51 @@ class Chunk(NamedTuple):
     is_address: bool
 
 
+class Store(NamedTuple):
+    """Chunks that go end to end, from ``offset`` bytes after each enabled lane's ``address``."""
+
+    enabled: Value
+    address: Value
+    offset: int
+    chunks: list[Chunk]
+
+
 def cycle_function(name: str, netlist: Netlist, layout: Layout) -> str:
     """It sets the output pins from the state and the input pins, and then gives the state its clock edge."""
     writer = _Writer(Code(name, netlist.lanes), netlist, layout)
-    writer.block(None)
+    writer.cycle()
     return writer.code.finish()
 
 
 class _Writer(Operands):
     def __init__(self, code: Code, netlist: Netlist, layout: Layout) -> None:
         super().__init__(code, netlist, layout)
-        self.blocks = Schedule(netlist).blocks
+        self.schedule = Schedule(netlist)
+        self.blocks = self.schedule.blocks
+
+    def cycle(self) -> None:
+        self.block(None)
+        fetched = {copy: list(self.stores(copy, by_value=True)) for copy in self.schedule.prefetched}
+        for copy in self.schedule.copies:
+            if copy in fetched:
+                for store in fetched[copy]:
+                    self.put(*store)
+            else:
+                self.step(copy)
 
     def block(self, branch: Branch | None) -> None:
         for step in self.blocks.get(branch, ()):
-            if isinstance(step, Node):
-                self.results[step] = self.evaluate(step)
-            elif step in self.blocks:
-                with self.code.if_any(self.enabled(step.nodes[0], step.enables)):
-                    self.block(step)
-                    self.update(step)
-            else:
+            self.step(step)
+
+    def step(self, step: Step) -> None:
+        if isinstance(step, Node):
+            self.results[step] = self.evaluate(step)
+        elif step in self.blocks:
+            with self.code.if_any(self.enabled(step.nodes[0], step.enables)):
+                self.block(step)
                 self.update(step)
+        else:
+            self.update(step)
 
     def evaluate(self, node: Node) -> Value:
         code, build, kind = self.code, self.code.build, node.kind
@@ -113,27 +136,41 @@ class _Writer(Operands):
 
     def update(self, update: Update) -> None:
         code, first = self.code, update.nodes[0]
+        if update.is_copy or first.kind == "$output":
+            for store in self.stores(update, by_value=False):
+                self.put(*store)
+            return
         enabled = self.enabled(first, update.enables)
-        if first.kind == "$output":
-            bits = first.pins["A"] + ["0"] * (-len(first.pins["A"]) % WORD)
-            self.put(enabled, code.offset(self.layout.pins[first.name]), 0, list(self.chunks(bits, False)))
-        elif first.kind == "$memwr_v2":
-            address, offset = self.word_address(first), 0
-            for index, part in enumerate(first.lanes):
-                chunks = list(self.chunks(first.pins[f"DATA{index}"], first.repeated))
-                self.put(self.enabled(first, first.pins[f"EN{index}"]), address, offset, chunks)
-                offset += stored_bytes(len(part))
-        elif first.by_address:
-            source = self.word_address(first) if first.kind == "$memrd_v2" else self.data(first, "D")
-            self.put(enabled, self.results[first], 0, [Chunk(source, stored_bytes(len(first.result)), True)])
-        else:
-            for node in update.nodes:
-                value = code.build.select(enabled, self.data(node, "D"), self.results[node])
-                code.store(code.offset(self.layout.registers[node].start), 0, value)
+        for node in update.nodes:
+            value = code.build.select(enabled, self.data(node, "D"), self.results[node])
+            code.store(code.offset(self.layout.registers[node].start), 0, value)
 
-    def chunks(self, bits: Bits, vector: bool) -> Iterator[Chunk]:
+    def stores(self, update: Update, by_value: bool) -> Iterator[Store]:
+        """With ``by_value`` the data is loaded now, so that its source may be overwritten first."""
+        node = update.nodes[0]
+        enabled = self.enabled(node, update.enables)
+
+        def chunks(bits: Bits) -> list[Chunk]:
+            return list(self.chunks(bits, node.repeated, by_value))
+
+        if node.kind == "$output":
+            bits = node.pins["A"] + ["0"] * (-len(node.pins["A"]) % WORD)
+            yield Store(enabled, self.code.offset(self.layout.pins[node.name]), 0, chunks(bits))
+        elif node.kind == "$memwr_v2":
+            address, offset = self.word_address(node), 0
+            for index, part in enumerate(node.parts):
+                data = chunks(node.pins[f"DATA{index}"])
+                yield Store(self.enabled(node, node.pins[f"EN{index}"]), address, offset, data)
+                offset += stored_bytes(len(part))
+        elif by_value and node.kind != "$memrd_v2":
+            yield Store(enabled, self.results[node], 0, chunks(node.pins["D"]))
+        else:
+            source = self.word_address(node) if node.kind == "$memrd_v2" else self.data(node, "D")
+            yield Store(enabled, self.results[node], 0, [Chunk(source, stored_bytes(len(node.result)), True)])
+
+    def chunks(self, bits: Bits, vector: bool, by_value: bool) -> Iterator[Chunk]:
         while bits:
-            if length := self.netlist.stored_run(bits):
+            if not by_value and (length := self.netlist.stored_run(bits)):
                 yield Chunk(self.address(bits, vector), stored_bytes(length), True)
             else:
                 length = min(len(bits), WORD)
