@@ -16,7 +16,6 @@ from pfm_sim import System
 from pfm_sim.cli.common import print_table
 from pfm_sim.run import run_tensor
 from pfm_sim.trace import replay_trace
-from pfm_spec.device import CLOCKS_PER_CYCLE
 from pfm_spec.device_file import load_device, override
 from pfm_spec.dtypes import DType
 from pfm_sw.bus import Stream, empty_lines
@@ -42,7 +41,7 @@ def read_latencies_ns(system):
             requests = line_requests(geometry, [row * geometry.stripe_bytes])
             system.engine.submit([stream := Stream(requests, empty_lines(1))])
             cycles.append(stream.requests["completed"][0] - stream.requests["offered"][0])
-    return np.median(np.reshape(cycles, (-1, 2)), axis=0) * CLOCKS_PER_CYCLE * system.device.timing.clock_ns
+    return np.median(np.reshape(cycles, (-1, 2)), axis=0) * system.device.timing.cycle_ns
 
 
 def utilisations(device):

@@ -1,3 +1,4 @@
+import json
 import sys
 from pathlib import Path
 
@@ -31,6 +32,18 @@ def pfm(capsys, monkeypatch):
         with pytest.raises(SystemExit) as exit_info:
             main()
         return (exit_info.value.code, *capsys.readouterr())
+
+    return run
+
+
+@pytest.fixture
+def pfm_json(pfm):
+    """What the command prints with ``--json``. It must succeed."""
+
+    def run(*arguments):
+        code, out, err = pfm(*arguments, "--json")
+        assert code == 0, err
+        return json.loads(out)
 
     return run
 

@@ -149,6 +149,16 @@ class Timing(Frozen):
     def clock_ns(self) -> float:
         return self.tCK_ps / 1000
 
+    @property
+    def cycle_ns(self) -> float:
+        """The controller's clock period."""
+        return CLOCKS_PER_CYCLE * self.clock_ns
+
+    @property
+    def row_change_clocks(self) -> int:
+        """From a bank's last read of one row to its first of the next."""
+        return self.nRTPL + self.nRP + self.nRCDRD
+
 
 class Unit(Frozen):
     """The design of the PIM units."""
@@ -214,8 +224,12 @@ class Device(Frozen):
         return self.geometry.pcs * BURST_BYTES / (self.timing.nBL * self.timing.clock_ns)
 
     @property
+    def pim_row_clocks(self) -> int:
+        """The least time in which a bank reads a row and reaches the next."""
+        return (self.geometry.columns - 1) * self.timing.nCCDL + self.timing.row_change_clocks
+
+    @property
     def pim_bound_gbps(self) -> float:
         """Every bank reading row after row at the DRAM's timing, less all-bank refresh."""
         t = self.timing
-        row_clocks = (self.geometry.columns - 1) * t.nCCDL + t.nRTPL + t.nRP + t.nRCDRD
-        return self.geometry.stripe_bytes / (row_clocks * t.clock_ns) * (1 - t.nRFC / t.nREFI)
+        return self.geometry.stripe_bytes / (self.pim_row_clocks * t.clock_ns) * (1 - t.nRFC / t.nREFI)

@@ -1,5 +1,6 @@
 """Devices by preset name, or from a TOML file that overrides a preset."""
 
+import json
 import math
 from pathlib import Path
 from typing import Any
@@ -29,6 +30,15 @@ def load_device(source: DeviceLike = DEFAULT_PRESET) -> Device:
         if base not in PRESETS:
             raise InputError(f"unknown preset {base!r}: use one of {', '.join(PRESETS)}")
         return override(PRESETS[base], {"name": path.stem} | changes)
+
+
+def write_device(device: Device, path: Path) -> None:
+    """A file that ``load_device`` reads back as ``device``, for another process."""
+    sections = device.model_dump()
+    lines = [f"name = {json.dumps(sections.pop('name'), ensure_ascii=False)}"]
+    for section, values in sections.items():
+        lines += [f"[{section}]", *(f"{key} = {json.dumps(value)}" for key, value in values.items())]
+    path.write_text("\n".join(lines) + "\n", encoding="utf-8")
 
 
 def override(base: Device, changes: dict[str, Any]) -> Device:

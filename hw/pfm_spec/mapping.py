@@ -3,7 +3,7 @@
 from collections.abc import Mapping as MappingType
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -84,13 +84,20 @@ class Mapping:
         return _multiply(self.inverse, np.asarray(locations, np.int64)) << LINE_BITS
 
 
+@lru_cache(256)
+def _table(images: tuple[int, ...]) -> NDArray[np.int64]:
+    """The XOR of every subset of ``images``."""
+    table = np.zeros(1, np.int64)
+    for image in images:
+        table = np.concatenate([table, table ^ image])
+    return table
+
+
 def _multiply(images: Sequence[int], vectors: NDArray[np.int64]) -> NDArray[np.int64]:
     """Matrix times vectors over GF(2), by table look-up on ten bits at a time."""
     result = np.zeros_like(vectors)
     for low in range(0, len(images), 10):
-        table = np.zeros(1, np.int64)
-        for image in images[low : low + 10]:
-            table = np.concatenate([table, table ^ image])
+        table = _table(tuple(images[low : low + 10]))
         result ^= table[(vectors >> low) & (len(table) - 1)]
     return result
 

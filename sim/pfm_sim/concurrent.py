@@ -77,7 +77,7 @@ def parse_policy(policy: Policy | str) -> Policy:
 
 def burst_cycles(device: Device, duty: float, burst_us: float, bursts: int = BURSTS) -> tuple[int, int]:
     """The cycles of one burst of the NPU's, and from one burst's start to the next."""
-    cycle_us = CLOCKS_PER_CYCLE * device.timing.clock_ns / 1000
+    cycle_us = device.timing.cycle_ns / 1000
     if not (0 < duty <= 1 and burst_us >= cycle_us and bursts >= 1):
         raise InputError("the duty must be above 0 and at most 1, with at least one burst of a cycle or more")
     if bursts * burst_us / duty > MAX_CYCLES * cycle_us:

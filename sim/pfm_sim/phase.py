@@ -90,7 +90,7 @@ class Phase(Tabular):
 
     @property
     def latency_ns(self) -> dict[str, float]:
-        cycle_ns = CLOCKS_PER_CYCLE * self.device.timing.clock_ns
+        cycle_ns = self.device.timing.cycle_ns
         return {
             f"p{p}" if p < 100 else "max": self.timeline.latency_cycles(p) * cycle_ns for p in PERCENTILES
         }

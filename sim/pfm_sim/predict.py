@@ -10,6 +10,7 @@ from pfm_sim.tabular import Tabular
 from pfm_spec.device_file import DeviceLike, load_device
 from pfm_spec.dtypes import DType
 from pfm_spec.errors import InputError
+from pfm_spec.presets import DEFAULT_PRESET
 from pfm_sw.dispatch import CostModel, faster, load_npu, split
 from pfm_sw.dispatch.npu import NpuLike
 from pfm_sw.dispatch.policies import apply
@@ -49,7 +50,7 @@ def predict(
     dtype: str | DType = "float16",
     mapping: MappingLike = "solved",
     npu: NpuLike = "a100",
-    device: DeviceLike = "hbm2e",
+    device: DeviceLike = DEFAULT_PRESET,
 ) -> Prediction:
     npu, device, dtype = load_npu(npu), load_device(device), DType.parse(dtype)
     if len(shape) != 2 or min(shape) < 1:

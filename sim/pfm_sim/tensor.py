@@ -73,8 +73,12 @@ class Tensor:
             raise InputError(
                 f"cannot write an array of shape {values.shape} to a tensor of shape {self.shape}"
             )
+        return self._write_lines(self.lines_of(values))
+
+    def lines_of(self, values: NDArray[Any]) -> Lines:
+        """An array of its shape, as memory would hold it."""
         stored = values.T if self.order == "column" else values
-        return self._write_lines(to_lines(stored.reshape(self._allocation.rows, -1), self.dtype))
+        return to_lines(stored.reshape(self._allocation.rows, -1), self.dtype)
 
     def read(self, pattern: str = "stream") -> NDArray[Any]:
         placement = self.placement

@@ -3,7 +3,7 @@
 from pfm_spec import registers as r
 from pfm_spec.device import Device
 from pfm_spec.errors import CheckError, InputError
-from pfm_spec.mapping import Mapping, default_mapping
+from pfm_spec.mapping import Mapping
 from pfm_spec.request import MDT_ENTRIES, Status
 from pfm_sw.bus import RegisterBus
 
@@ -35,15 +35,6 @@ class Driver:
         if tuple(self.bus.read_registers(words)) != mapping.images:
             raise CheckError(f"MDT entry {map_id} did not read back as it was written")
         self.set(r.MDT_VALID, others | 1 << map_id)
-
-    def read_mapping(self, map_id: int) -> Mapping:
-        """The mapping that the hardware applies to this MapID."""
-        words = self._words(map_id)
-        if self.get(r.MDT_VALID) >> map_id & 1:
-            return Mapping(self.device.geometry, tuple(self.bus.read_registers(words)))
-        if map_id:
-            raise InputError(f"MDT entry {map_id} is not programmed")
-        return default_mapping(self.device.geometry)
 
     def take_errors(self) -> list[Status]:
         """The error statuses that responses have had since the last call."""

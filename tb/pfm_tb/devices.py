@@ -1,8 +1,6 @@
 """Devices made for verification, and random legal ones."""
 
-import json
 import re
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -44,14 +42,6 @@ def find_device(source: DeviceLike) -> Device:
         return random_device(int(drawn[1]))
     named = PRESETS | DEVICES
     return named.get(source.lower()) or load_device(file_instead_of([*named, "random-N"], "device", source))
-
-
-def write_device(device: Device, path: Path) -> None:
-    sections = device.model_dump()
-    lines = [f"name = {json.dumps(sections.pop('name'), ensure_ascii=False)}"]
-    for section, values in sections.items():
-        lines += [f"[{section}]", *(f"{key} = {json.dumps(value)}" for key, value in values.items())]
-    path.write_text("\n".join(lines) + "\n", encoding="utf-8")
 
 
 def random_device(seed: int) -> Device:

@@ -34,11 +34,12 @@ def test_read_only_registers_refuse_writes(tiny, offset):
 
 def test_every_mdt_entry_reads_back_its_own_matrix(tiny, random_mapping):
     geometry, rng = tiny.device.geometry, np.random.default_rng(0)
-    assert tiny.driver.read_mapping(0) == default_mapping(geometry)
     mappings = [random_mapping(geometry, rng) for _ in range(32)]
     for map_id, mapping in enumerate(mappings):
         tiny.driver.program(map_id, mapping)
-    assert [tiny.driver.read_mapping(map_id) for map_id in range(32)] == mappings
+    for map_id, mapping in enumerate(mappings):
+        words = [registers.mdt_offset(map_id, word) for word in range(geometry.location.size)]
+        assert tuple(tiny.engine.read_registers(words)) == mapping.images
 
 
 class FaultyBus:

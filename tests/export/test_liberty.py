@@ -72,7 +72,8 @@ def test_a_folder_of_parts_is_one_library(liberty, liberty_text, tmp_path):
     (tmp_path / "merged.lib").write_text(CellLibrary([folder]).text)
     assert summary(CellLibrary([tmp_path / "merged.lib"])) == summary(CellLibrary([liberty]))
 
-    assert summary(CellLibrary([folder, folder / ".." / folder.name / "registers.lib"])), "named twice"
+    named_twice = CellLibrary([folder, folder / ".." / folder.name / "registers.lib"])
+    assert summary(named_twice) == summary(CellLibrary([folder]))
 
     (folder / "slow_corner.lib").write_text(liberty_text("DFF"))
     with pytest.raises(InputError, match=r"DFF is also in .*registers\.lib; give one corner"):

@@ -9,20 +9,15 @@ from pfm_sim import System
 from pfm_sim.run import count_wrong_outputs, run_tensor
 from pfm_spec import registers
 from pfm_spec.dtypes import DType
+from pfm_spec.mapping import Mapping
 
 TINY = ("run", "--device", "tiny")
 
 
-def run_json(pfm, *arguments):
-    code, out, err = pfm(*arguments, "--json")
-    assert code == 0, err
-    return json.loads(out)
-
-
 @pytest.mark.parametrize("dtype", DType.__members__)
 @pytest.mark.parametrize("mapping", ["solved", "paper", "facil", "ianus", "npu"])
-def test_every_type_verifies_under_every_mapping(pfm, dtype, mapping):
-    result = run_json(pfm, *TINY, "--shape", "70x333", "--dtype", dtype, "--mapping", mapping, "--tokens", 3)
+def test_every_type_verifies_under_every_mapping(pfm_json, dtype, mapping):
+    result = pfm_json(*TINY, "--shape", "70x333", "--dtype", dtype, "--mapping", mapping, "--tokens", 3)
     assert result["verified"]
     assert result["write"]["end_clock"] < result["npu"]["start_clock"] < result["pim"]["start_clock"]
     assert result["npu"]["bytes"] == result["pim"]["bytes"] == 70 * 333 * DType[dtype].bits // 8
@@ -32,21 +27,21 @@ def test_every_type_verifies_under_every_mapping(pfm, dtype, mapping):
     ("kind", "stored"), [("<f2", "float16"), (">f4", "float16"), ("i1", "int8"), ("<i8", "int8")]
 )
 @pytest.mark.parametrize("order", "CF")
-def test_a_users_files_give_numpys_product(pfm, tmp_path, kind, stored, order):
+def test_a_users_files_give_numpys_product(pfm_json, tmp_path, kind, stored, order):
     rng = np.random.default_rng(0)
     weights, x = (rng.integers(-20, 20, shape).astype(kind, order=order) for shape in [(50, 130), (2, 130)])
     np.save(tmp_path / "w.npy", weights)
     np.save(tmp_path / "x.npy", x)
     files = "--weights", tmp_path / "w.npy", "--input", tmp_path / "x.npy", "--save", tmp_path / "out.npz"
-    assert run_json(pfm, *TINY, *files, "--pattern", "Tile")["dtype"] == stored
+    assert pfm_json(*TINY, *files, "--pattern", "Tile")["dtype"] == stored
     with np.load(tmp_path / "out.npz") as saved:
         np.testing.assert_array_equal(saved["readback"], weights)
         np.testing.assert_array_equal(saved["y"], x.astype(float) @ weights.astype(float).T)
 
 
-def test_energy_follows_the_users_table(pfm, tmp_path):
+def test_energy_follows_the_users_table(pfm_json, tmp_path):
     (tmp_path / "energy.toml").write_text("interposer = 2.0")
-    result = run_json(pfm, *TINY, "--shape", "64x512", "--energy", tmp_path / "energy.toml")
+    result = pfm_json(*TINY, "--shape", "64x512", "--energy", tmp_path / "energy.toml")
     assert result["npu"]["energy"]["components"]["interposer"] == pytest.approx(64 * 512 * 16 * 2e-12)
     assert result["pim"]["energy"]["joules"] < result["npu"]["energy"]["joules"]
 
@@ -69,7 +64,9 @@ def swap_two_mdt_words(system, request):
 
 
 def flip_a_stored_bit(system, request):
-    mapping = system.driver.read_mapping(int(request["map_id"]))
+    geometry = system.device.geometry
+    offsets = [registers.mdt_offset(int(request["map_id"]), word) for word in range(geometry.location.size)]
+    mapping = Mapping(geometry, tuple(system.engine.read_registers(offsets)))
     system.stack.flip_bit(int(mapping.locate(request["address"])), 14)
 
 
@@ -159,8 +156,8 @@ def test_waves_hold_the_controllers_signals(pfm, tmp_path):
 
 
 @pytest.mark.slow
-def test_the_demo_shows_that_only_the_solved_mapping_serves_both_sides(pfm):
-    runs = run_json(pfm, "demo")
+def test_the_demo_shows_that_only_the_solved_mapping_serves_both_sides(pfm_json):
+    runs = pfm_json("demo")
     assert all(run["verified"] for run in runs.values())
     assert runs["solved"]["npu"]["utilization"] >= 0.98
     assert runs["solved"]["pim"]["utilization"] >= 0.95

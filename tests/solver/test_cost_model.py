@@ -1,6 +1,4 @@
-"""The cost model: against the program that minimises it, and against the RTL."""
-
-from dataclasses import replace
+"""The cost model against the RTL."""
 
 import numpy as np
 import pytest
@@ -9,33 +7,8 @@ from pfm_sim import System
 from pfm_sim.trials import measure
 from pfm_spec.presets import PRESETS
 from pfm_sw.memory.plan import TensorClass, make_plan
-from pfm_sw.solver import objective
-from pfm_sw.solver.cost_model import predict
-from pfm_sw.solver.layout import from_roles
-from pfm_sw.solver.problem import Problem, Usage
 
 HBM2E = PRESETS["hbm2e"]
-
-
-@pytest.mark.parametrize(
-    ("width_bits", "usage"),
-    [
-        (6, Usage()),
-        (3, Usage(tokens=4)),
-        (5, Usage(one_rank=True, transposed=True)),
-        (4, Usage(kv_cache=True)),
-    ],
-)
-def test_the_program_costs_a_mapping_as_the_model_does(width_bits, usage):
-    problem, rng = Problem(HBM2E, width_bits, usage=usage), np.random.default_rng(0)
-    program = replace(objective.program(problem), bit_cost=lambda *_: 0)
-    costs = []
-    for _ in range(8):
-        roles = replace(program, terms=[], bit_cost=lambda *_: rng.random()).solve()[0]
-        predicted = predict(problem, from_roles(HBM2E.geometry, roles), objective.nominal_rows(problem))
-        costs.append((program.cost(roles), predicted.cost(usage)))
-    assert np.ptp(costs, axis=0).min() > 0.01
-    assert np.ptp(np.diff(costs)) < 1e-9
 
 
 @pytest.mark.slow

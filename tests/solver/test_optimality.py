@@ -1,9 +1,10 @@
-"""The mixed-integer programs against exhaustive search."""
+"""The mixed-integer programs against exhaustive search, and against the cost model."""
 
 import itertools
 import math
 from dataclasses import replace
 
+import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -12,14 +13,23 @@ from pfm_spec.device_file import override
 from pfm_spec.dtypes import DType
 from pfm_spec.presets import PRESETS
 from pfm_sw.solver import objective, paper
+from pfm_sw.solver.cost_model import predict
 from pfm_sw.solver.layout import Role, from_roles, labels_of
 from pfm_sw.solver.problem import Problem, Usage
-from pfm_sw.solver.program import total
 
 SMALL = override(PRESETS["tiny"], {"geometry": {"channels": 1, "row_bytes": 256, "page_bytes": 8192}})
 usages = st.builds(
     Usage, st.integers(1, 4), st.booleans(), st.booleans(), st.booleans(), st.sampled_from([0, 0.1, 1, 9])
 )
+
+
+def total(limit, roles):
+    return sum(itertools.starmap(limit.count, enumerate(roles)))
+
+
+def cost_of(program, roles):
+    tables = sum(term.cost(*(total(each, roles) for each in term.counts)) for term in program.terms)
+    return tables + sum(itertools.starmap(program.bit_cost, enumerate(roles)))
 
 
 def limits_of(program):
@@ -29,9 +39,9 @@ def limits_of(program):
 def best_of_all_assignments(program):
     limits = limits_of(program)
     return min(
-        program.cost(roles)
+        cost_of(program, roles)
         for roles in itertools.product(*program.options)
-        if all(limit.least <= total(limit.count, roles) <= limit.most for limit in limits)
+        if all(limit.least <= total(limit, roles) <= limit.most for limit in limits)
     )
 
 
@@ -65,7 +75,7 @@ def classes(program):
 @given(st.integers(0, 5), st.sampled_from(DType), usages)
 def test_optimum_equals_brute_force_on_a_small_geometry(module, width_bits, dtype, usage):
     program = module.program(Problem(SMALL, width_bits, dtype, usage))
-    assert program.cost(program.solve()[0]) == pytest.approx(best_of_all_assignments(program), abs=1e-6)
+    assert cost_of(program, program.solve()[0]) == pytest.approx(best_of_all_assignments(program), abs=1e-6)
 
 
 @pytest.mark.parametrize("module", [objective, paper])
@@ -74,7 +84,7 @@ def test_optimum_equals_brute_force_on_a_small_geometry(module, width_bits, dtyp
 @given(st.integers(0, 6), st.sampled_from(DType), usages)
 def test_optimum_equals_search_over_the_classes(module, preset, width_bits, dtype, usage):
     program = module.program(Problem(PRESETS[preset], width_bits, dtype, usage))
-    assert program.cost(program.solve()[0]) == pytest.approx(min(classes(program)), abs=1e-6)
+    assert cost_of(program, program.solve()[0]) == pytest.approx(min(classes(program)), abs=1e-6)
 
 
 @pytest.mark.parametrize("alpha", [0.25, 1, 4])
@@ -83,8 +93,8 @@ def test_the_worked_example_is_among_the_papers_optima(alpha):
     program = replace(program, bit_cost=lambda *_: 0)  # without the tie-break, which favours it
     example = [Role(x, x) for x in ["pc"] * 5 + ["column"] * 3 + ["bank"] * 4 + ["row"] * 2]
     costs = [cost for cost in classes(program) if cost < math.inf]
-    assert program.cost(example) == pytest.approx(min(costs), abs=1e-9)
-    assert max(costs) > program.cost(example) + 0.5
+    assert cost_of(program, example) == pytest.approx(min(costs), abs=1e-9)
+    assert max(costs) > cost_of(program, example) + 0.5
 
 
 @pytest.mark.parametrize("width_bits", [3, 6])
@@ -92,9 +102,32 @@ def test_runners_up_come_in_order_and_become_the_mappings_that_they_describe(wid
     problem = Problem(PRESETS["hbm2e"], width_bits)
     program, order = objective.program(problem), problem.tile_order(problem.page_bits)
     found = program.solve(4)
-    costs = [round(program.cost(roles), 6) for roles in found]
+    costs = [round(cost_of(program, roles), 6) for roles in found]
     assert costs == sorted(costs) and len(set(map(tuple, found))) == 4
     for roles in found:
         mapping = from_roles(problem.device.geometry, roles)
         assert labels_of(mapping, sorted(order)) == [role.stream for role in roles]
         assert labels_of(mapping, order) == [roles[bit].tile for bit in order]
+
+
+@pytest.mark.parametrize(
+    ("width_bits", "usage"),
+    [
+        (6, Usage()),
+        (3, Usage(tokens=4)),
+        (5, Usage(one_rank=True, transposed=True)),
+        (4, Usage(kv_cache=True)),
+    ],
+)
+def test_the_program_costs_a_mapping_as_the_model_does(width_bits, usage):
+    problem, rng = Problem(PRESETS["hbm2e"], width_bits, usage=usage), np.random.default_rng(0)
+    program = replace(objective.program(problem), bit_cost=lambda *_: 0)
+    costs = []
+    for _ in range(8):
+        roles = replace(program, terms=[], bit_cost=lambda *_: rng.random()).solve()[0]
+        predicted = predict(
+            problem, from_roles(problem.device.geometry, roles), objective.nominal_rows(problem)
+        )
+        costs.append((cost_of(program, roles), predicted.cost(usage)))
+    assert np.ptp(costs, axis=0).min() > 0.01
+    assert np.ptp(np.diff(costs)) < 1e-9

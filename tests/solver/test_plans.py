@@ -36,16 +36,6 @@ VERSION_1 = {
 }  # fmt: skip
 
 
-@pytest.fixture
-def pfm_map(pfm):
-    def run(*arguments):
-        code, out, err = pfm("map", *arguments, "--json")
-        assert code == 0, err
-        return json.loads(out)
-
-    return run
-
-
 @pytest.mark.slow
 def test_reference_models_fit_the_mdt_and_waste_little(shared_data):
     for path in sorted((shared_data / "models").glob("*.json")):
@@ -65,9 +55,9 @@ def test_a_plans_figures_are_those_of_really_allocating_it(tmp_path):
     assert (statistics.waste, statistics.mdt_entries) == (plan.waste, len(plan.entries) + 1)
 
 
-def test_system_follows_a_saved_plan(pfm_map, tmp_path):
+def test_system_follows_a_saved_plan(pfm_json, tmp_path):
     path = tmp_path / "plan.json"
-    result = pfm_map("--shape", "40x192", "--mapping", "ianus", "--device", "tiny", "--save", path)
+    result = pfm_json("map", "--shape", "40x192", "--mapping", "ianus", "--device", "tiny", "--save", path)
     assert load_plan(path, TINY).to_dict() == json.loads(path.read_text())
     with System("tiny", plan=path) as system:
         assert system.malloc((99, 192), "float16").describe_mapping()[0]["fields"] == result["entries"][0]
@@ -97,10 +87,10 @@ def test_a_damaged_plan_is_refused_with_the_cause(tmp_path, old, new, message):
         load_plan(path, TINY)
 
 
-def test_explain_decodes_an_address_of_the_worked_example(pfm_map):
+def test_explain_decodes_an_address_of_the_worked_example(pfm_json):
     address = 1 << 19 | 5 << 7 | 2 << 5 | 3
     arguments = "--shape", "512x4096", "--dtype", "int8", "--mapping", "paper", "--device", "hbm2e-32pc"
-    at = pfm_map(*arguments, "--explain", hex(address))["explain"]
+    at = pfm_json("map", *arguments, "--explain", hex(address))["explain"]
     assert (at["row"], at["element"]) == (128, 707)
     assert at["location"] == {"column": 0, "pc": 5, "bank": 0, "group": 0, "rank": 0, "row": 1, "burst": 2}
 
@@ -114,8 +104,8 @@ def test_the_report_for_people_and_the_picture(pfm, tmp_path):
     assert (tmp_path / "page.png").read_bytes().startswith(b"\x89PNG")
 
 
-def test_alpha_moves_the_optimum_along_the_front(pfm_map):
-    points = pfm_map("--shape", "4096x4096", "--tokens", "4", "--pareto")["pareto"]
+def test_alpha_moves_the_optimum_along_the_front(pfm_json):
+    points = pfm_json("map", "--shape", "4096x4096", "--tokens", "4", "--pareto")["pareto"]
     solved = [point for point in points if point["name"].startswith("solved")]
     shares = [point["predicted"]["pim"] for point in solved]
     assert len(solved) > 1 and shares == sorted(shares) and all(point["on_front"] for point in solved)

@@ -11,12 +11,12 @@ from pathlib import Path
 import pytest
 
 import pfm_tb
-from pfm_spec.device_file import load_device
+from pfm_spec.device_file import load_device, write_device
 from pfm_spec.errors import CheckError, InputError
 from pfm_spec.presets import PRESETS
 from pfm_tb import simulators
 from pfm_tb.designs import exported_verilog
-from pfm_tb.devices import DEVICES, random_device, write_device
+from pfm_tb.devices import DEVICES, random_device
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "cocotb_gemv.py"
 

@@ -9,9 +9,10 @@ import pytest
 
 import pfm_tb
 from pfm_spec.device import CLOCKS_PER_CYCLE
+from pfm_spec.device_file import write_device
 from pfm_spec.presets import PRESETS
 from pfm_tb.closure import NEVER_BINDS, measure_coverage
-from pfm_tb.devices import random_device, write_device
+from pfm_tb.devices import random_device
 from pfm_tb.engines import checked
 from pfm_tb.scenarios import PINNED_SCENARIOS, SCENARIOS, Outcome, scenarios_for
 

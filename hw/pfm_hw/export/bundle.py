@@ -42,7 +42,7 @@ def export(device: DeviceLike = DEFAULT_PRESET, *, ports: str = "native", block:
 
 
 def constraints(top: Block, device: Device) -> str:
-    assumed, period = Assumptions(), CLOCKS_PER_CYCLE * device.timing.clock_ns
+    assumed, period = Assumptions(), device.timing.cycle_ns
     inputs = ["rst", *(name + "[*]" * (len(value) > 1) for name, value, is_input in top.pins() if is_input)]
     listed = "".join(f"  {name}\n" for name in inputs)
     return f"""\

@@ -17,7 +17,6 @@ from pfm_hw.synth.reports import LibraryReport, Report
 from pfm_hw.synth.timing import Timing
 from pfm_hw.synth.units import DEFAULT_JOBS, Design
 from pfm_hw.yosys import YosysError
-from pfm_spec.device import CLOCKS_PER_CYCLE
 from pfm_spec.device_file import DeviceLike, load_device
 from pfm_spec.errors import InputError
 from pfm_spec.output import check_writable, whole_file
@@ -92,7 +91,7 @@ def synthesise(
         _areas(design, joined, library, assumed),
         tuple(library.names),
         assumed,
-        CLOCKS_PER_CYCLE * found.timing.clock_ns,
+        found.timing.cycle_ns,
         tuple(Timing(joined, library, assumed).worst_paths()),
     )
 

@@ -1,4 +1,4 @@
-"""The engine for Amaranth's own simulator: slow, and in need of no compiler."""
+"""The engine for Amaranth's own simulator: very slow, but its waves have the source's own names."""
 
 from contextlib import ExitStack
 from pathlib import Path
@@ -10,7 +10,6 @@ from pfm_hw.controller import Controller
 from pfm_sim.engine.base import Engine
 from pfm_sim.engine.pins import wires
 from pfm_sim.stack import Stack
-from pfm_spec.device import CLOCKS_PER_CYCLE
 
 
 class AmaranthEngine(Engine):
@@ -36,7 +35,7 @@ class AmaranthEngine(Engine):
                 await context.tick()
 
         self._simulator = Simulator(controller)
-        self._simulator.add_clock(CLOCKS_PER_CYCLE * self.device.timing.tCK_ps * 1e-12)
+        self._simulator.add_clock(self.device.timing.cycle_ns * 1e-9)
         self._simulator.add_testbench(bench)
         self._files = ExitStack()
         if waves:

@@ -18,6 +18,7 @@ from pfm_sim.tabular import Tabular
 from pfm_spec.device_file import DeviceLike, load_device
 from pfm_spec.dtypes import DType
 from pfm_spec.errors import InputError
+from pfm_spec.presets import DEFAULT_PRESET
 from pfm_sw.dispatch.measurements import Measurements, lay_out
 from pfm_sw.dispatch.npu import NpuLike, load_npu
 from pfm_sw.models import load_model
@@ -81,7 +82,7 @@ class Reproduction(Tabular):
         return [asdict(case) for case in self.cases]
 
 
-def reproduce(npu: NpuLike = "a100", device: DeviceLike = "hbm2e", seed: int = 0) -> Reproduction:
+def reproduce(npu: NpuLike = "a100", device: DeviceLike = DEFAULT_PRESET, seed: int = 0) -> Reproduction:
     npu, measurements = load_npu(npu), calibration_for(load_device(device))
     studies = []
     for name, npus in paper.NPUS.items():

@@ -15,6 +15,7 @@ from pfm_sim.llm.study import Study
 from pfm_sim.llm.systems import DEFAULT_SYSTEMS, Design, parse_systems
 from pfm_spec.device_file import DeviceLike, load_device
 from pfm_spec.errors import InputError
+from pfm_spec.presets import DEFAULT_PRESET
 from pfm_sw.dispatch.npu import NpuLike, load_npu
 from pfm_sw.models import Model, ModelLike, load_model
 
@@ -35,7 +36,7 @@ def simulate(
     routing: Sequence[Path | str] | Path | str = (),
     skew: float | None = None,
     npu: NpuLike = "a100",
-    device: DeviceLike = "hbm2e",
+    device: DeviceLike = DEFAULT_PRESET,
     seed: int = 0,
 ) -> LlmResult:
     """One fixed batch (by default 1 x (128, 1024)), or continuous batching of at most ``batch`` requests.

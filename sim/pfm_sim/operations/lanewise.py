@@ -12,7 +12,7 @@ from pfm_sim.tensor import Tensor
 from pfm_spec.errors import InputError
 from pfm_spec.pim import Function, Op
 from pfm_sw.bus import Lines
-from pfm_sw.kernels.elements import convert, is_integer, to_lines
+from pfm_sw.kernels.elements import convert, is_integer
 from pfm_sw.kernels.elementwise import elementwise_streams, share_banks
 from pfm_sw.placement import Placement
 
@@ -72,9 +72,7 @@ def _in_pim(op: str, first: Tensor, second: Operand, out: Tensor) -> list["Phase
 
     operand: Placement | Lines | None = second.placement if isinstance(second, Tensor) else None
     if isinstance(second, np.ndarray):
-        operand = to_lines(
-            (second.T if out.order == "column" else second).reshape(target.rows, -1), out.dtype
-        )
+        operand = out.lines_of(second)
     code, function = (Op.APPLY, Function[op]) if second is None else (Op[op.upper()], Function.copy)
     streams = elementwise_streams(out.system.device, code, function, target, first.placement, operand)
     matrices = 3 if isinstance(second, Tensor) else 2

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 class Result(Tabular):
     output: Any  # an array, or the Tensor that an element-wise operation left in memory
     device: str
-    phases: tuple["Phase", ...]  # one after another; any before the last move operands on the NPU side
+    phases: tuple["Phase", ...]  # one after another: any control message and moves of operands, then the work
 
     @property
     def seconds(self) -> float:

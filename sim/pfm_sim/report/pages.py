@@ -113,8 +113,8 @@ def phases_report(
     _write(path, title, method, columns, rows, _four_charts({"": phase_views(phases)}), settings)
 
 
-def llm_report(path: str | Path, result: "LlmResult", files: Mapping[str, Any]) -> None:
-    """``files`` names those that the study was given."""
+def llm_report(path: str | Path, result: "LlmResult", given: Mapping[str, Any]) -> None:
+    """``given`` names the files that the study read."""
     operators: dict[str, dict[str, float]] = {}
     for name, system in result.systems.items():
         for use in system.operators:
@@ -136,7 +136,7 @@ def llm_report(path: str | Path, result: "LlmResult", files: Mapping[str, Any]) 
     )  # fmt: skip
     summary, model = result.to_dict(), result.graph.model
     layers = {str(layer): count for layer, count in Counter(model.layers).items()}
-    settings = {"model": asdict(model) | {"layers": layers}, "npus": result.graph.npus, **files}
+    settings = {"model": asdict(model) | {"layers": layers}, "npus": result.graph.npus, **given}
     title, method = f"{model.name} on {result.graph.npus} NPU(s)", f"Times are {summary['method']}."
     _write(path, title, method, columns, rows, drawn, settings | result.configuration)
 

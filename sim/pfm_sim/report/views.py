@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from pfm_spec.device import CLOCKS_PER_CYCLE
 from pfm_spec.registers import Cause
 
 if TYPE_CHECKING:
@@ -38,7 +37,7 @@ def phase_views(phases: Mapping[str, "Phase"]) -> Views:
     """Counted in the RTL: GB/s over microseconds, bursts, and percent of requests over nanoseconds."""
     views = Views(composed=False)
     for name, phase in phases.items():
-        cycle_ns = CLOCKS_PER_CYCLE * phase.device.timing.clock_ns
+        cycle_ns = phase.device.timing.cycle_ns
         edges, shares = phase.timeline.progress(BINS)
         gbps = shares * phase.bytes / (np.diff(edges) * cycle_ns)
         views.bandwidth[name] = _curve(edges * cycle_ns / 1000, gbps)

@@ -1,6 +1,5 @@
 """One point, as a Dask worker runs it."""
 
-import json
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -8,6 +7,7 @@ from typing import Any, NamedTuple
 
 from pfm_sim.cli.main import json_of
 from pfm_sim.sweep.grid import Point
+from pfm_spec.device_file import write_device
 from pfm_spec.errors import InputError
 
 
@@ -22,10 +22,7 @@ def run_point(point: Point, with_views: bool) -> Outcome:
     command, *arguments = point.arguments
     with tempfile.TemporaryDirectory() as folder:
         device = Path(folder, "device.toml")
-        keys = _columns(point.device.model_dump())
-        device.write_text(
-            "".join(f"{key} = {json.dumps(value, ensure_ascii=False)}\n" for key, value in keys), "utf-8"
-        )
+        write_device(point.device, device)
         result, views = json_of(command, [f"--device={device}", *arguments])
     return Outcome(dict(_columns(result)), vars(views()) if views and with_views else None)
 

@@ -180,7 +180,7 @@ class Allocator:
             allocated_bytes=len(self._page_table) * self._page_bytes,
             capacity=self.device.geometry.capacity,
             pages=len(self._page_table),
-            listed_pages=sum(self._frames.free_frames().values()),
+            listed_pages=self._frames.listed,
             footprint_classes=len({footprint_of(extent.mapping) for extent in extents}),
             mdt_entries=self._maps.in_use,
             substituted_panels=sum(extent.substituted for extent in extents),
@@ -212,7 +212,7 @@ class Allocator:
             for page in self._pages(address, size):
                 if page not in self._page_table:
                     frame = self._frames.take(footprint, rank)
-                    physical = _address_of(mapping, frame) // self._page_bytes * self._page_bytes
+                    physical = int(mapping.address_of(frame)) // self._page_bytes * self._page_bytes
                     self._page_table[page] = PageEntry(physical, map_id, frame)
                 self._page_table[page].users += 1
                 undo.callback(self._leave_page, page, mapping)
@@ -243,11 +243,3 @@ class Allocator:
             f"out of memory: a tensor of {size:,} bytes does not fit in{where} {self.device.name}, "
             f"which has {free:,} of {capacity:,} bytes free"
         )
-
-
-def _address_of(mapping: Mapping, location: int) -> int:
-    """``Mapping.address_of`` for one location, without the cost of its tables."""
-    line = 0
-    for bit, source in enumerate(mapping.inverse):
-        line ^= source * (location >> bit & 1)
-    return line * LINE_BYTES

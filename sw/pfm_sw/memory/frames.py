@@ -90,10 +90,10 @@ class FramePool:
                 by_rank[self._location.get(each, "rank")].remove(each | self._location.pack(row=group))
             self._give_back_stripes(group, footprint.order)
 
-    def free_frames(self) -> dict[Footprint, int]:
-        """The length of each class's free list, for the classes that have one."""
-        counts = {each: sum(map(len, by_rank.values())) for each, by_rank in self._free_frames.items()}
-        return {footprint: count for footprint, count in counts.items() if count}
+    @property
+    def listed(self) -> int:
+        """Frames on any class's free list."""
+        return sum(len(free) for by_rank in self._free_frames.values() for free in by_rank.values())
 
     def _group_of(self, footprint: Footprint, frame: int) -> int:
         return int(self._location.get(frame, "row")) >> footprint.order << footprint.order

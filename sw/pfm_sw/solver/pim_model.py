@@ -88,11 +88,10 @@ def pim_utilization(
     timing, geometry = device.timing, device.geometry
     plan, token_passes = _registers(dtype, tokens, transposed)
     interval, line_clocks = device.mac_interval(plan.tokens, dtype), BURSTS_PER_LINE * timing.nBL
-    row_change = timing.nRTPL + timing.nRP + timing.nRCDRD
 
     resident = min(1 << spread.row_vectors, plan.vector_slots)
     openings = ceil_div(1 << spread.row_vectors, resident)
-    array = (BURSTS_PER_LINE * interval << spread.steps) + openings * (row_change - interval)
+    array = (BURSTS_PER_LINE * interval << spread.steps) + openings * (timing.row_change_clocks - interval)
     scalar_lines = 2**spread.row_scalars / plan.slots_per_line
     scalars = openings * scalar_lines * (line_clocks << spread.step_scalars)
     one_vector = plan.vector_lines * line_clocks << spread.step_vectors
@@ -106,5 +105,5 @@ def pim_utilization(
         + (1 - hidden) * (one_vector * reloads + (1 - ends) * first)
         + ends * (constants.first_vectors * first + constants.last_scalars * last + constants.latency)
     )
-    bound = (geometry.columns - 1) * timing.nCCDL + row_change
-    return float(lines / (geometry.pcs * geometry.banks * geometry.lines_per_row) * bound / clocks)
+    full_rows = lines / (geometry.pcs * geometry.banks * geometry.lines_per_row)
+    return float(full_rows * device.pim_row_clocks / clocks)

@@ -6,7 +6,7 @@ Each of its non-linear terms is therefore a small table over counts, from which 
 
 import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -34,14 +34,12 @@ class Term:
 
 @dataclass(frozen=True)
 class Program:
+    """Minimise the sum of the terms' costs and each bit's, within the limits."""
+
     options: list[list[Role]]  # for each bit
     limits: list[Limit]
     terms: list[Term]
     bit_cost: Callable[[int, Role], float]
-
-    def cost(self, roles: Sequence[Role]) -> float:
-        tables = sum(term.cost(*(total(each.count, roles) for each in term.counts)) for term in self.terms)
-        return tables + sum(itertools.starmap(self.bit_cost, enumerate(roles)))
 
     def solve(self, count: int = 1) -> list[list[Role]]:
         """The ``count`` cheapest assignments, or as many as there are, best first."""
@@ -88,10 +86,6 @@ class Program:
             again = pulp.lpSum(choice[role] for choice, role in zip(choices, found[-1], strict=True))
             model.addConstraint(again <= len(choices) - 1)
         return found
-
-
-def total(count: Count, roles: Sequence[Role]) -> int:
-    return sum(itertools.starmap(count, enumerate(roles)))
 
 
 def _solved(pulp: Any, model: Any) -> bool:
