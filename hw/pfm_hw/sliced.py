@@ -1,6 +1,6 @@
 """A field of every entry in a queue, stored a bit plane to a word."""
 
-from amaranth import Cat, Module, Mux, Signal, Value
+from amaranth import Cat, Module, Signal, Value
 
 from pfm_hw.bitwise import fold, named, ones, overlaps, when
 
@@ -36,4 +36,4 @@ def close_up(plane: Value, stay: Value) -> Value:
 
 def with_entry(plane: Value, entry: Value, bit: Value) -> Value:
     """Set a one-hot entry, whose bit was clear."""
-    return plane | Mux(bit, entry, 0)
+    return plane | when(bit, entry)

@@ -2,11 +2,8 @@
 
 import gc
 import inspect
-import json
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 
 from amaranth.back import rtlil
 from amaranth.hdl import ClockDomain, Fragment
@@ -15,7 +12,7 @@ from amaranth.hdl._ir import PortDirection
 from pfm_hw.block import Block, Library
 from pfm_hw.export.module_text import comment, module_text
 from pfm_hw.sram import Sram
-from pfm_hw.yosys import run_yosys
+from pfm_hw.yosys import netlist_modules
 
 EXTERNAL_SRAM = "PFM_EXTERNAL_SRAM"
 
@@ -72,12 +69,7 @@ def to_rtlil(top: Block) -> str:
 def to_modules(top: Block) -> dict[Block, str]:
     """The Verilog module of ``top``, and of each block under it."""
     definitions = _definitions(top)
-    with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        (folder / "design.il").write_text("\n".join(definitions.values()))
-        script = f"read_rtlil design.il; hierarchy -top {top.module_name}; {_PASSES}; write_json design.json"
-        run_yosys(script, folder)
-        modules = json.loads((folder / "design.json").read_text())["modules"]
+    modules = netlist_modules("\n".join(definitions.values()), top.module_name, _PASSES)
     # Yosys sorts a module's and an instance's ports; the order of declaration keeps bundles together.
     orders = {b.module_name: ["clk", "rst", *(pin for pin, _, _ in b.pins())] for b in definitions}
     for name, module in modules.items():

@@ -68,6 +68,14 @@ def full_queues(bench: Bench) -> None:
         crowd.requests["write"] = (np.arange(160) + (bench.random.random(160) < 0.2)) % 2
         crowd.requests["port"] = 0
         traffic.run(crowd)
+    # Requests for one line wait behind its row change, so the queue's last entry is the next to miss.
+    entries = np.arange(sizes.read_lines + sizes.write_lines)
+    for row in traffic.rows(8):
+        locations = np.full(len(entries), traffic.location(pc[0], 0, row, 0))
+        locations[-1] = traffic.location(pc[0], geometry.banks - 1, row, 0)
+        chain = traffic.at(locations)
+        chain.requests["write"], chain.requests["port"] = (entries > 0) & (entries <= sizes.write_lines), 0
+        traffic.run(chain)
     # Row misses in one bank are so slow that the port's requests pile up, evenly over all slots.
     turns = np.arange(min((sizes.read_lines + sizes.write_lines) * geometry.pcs, 128))
     rounds = turns // geometry.pcs

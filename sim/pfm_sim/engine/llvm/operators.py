@@ -2,7 +2,7 @@
 
 from pfm_hw.export.cells import COMPARISONS, RIGHT_SHIFTS, Bits, constant_value
 from pfm_sim.engine.llvm.code import Value, width_of
-from pfm_sim.engine.llvm.netlist import Node, container
+from pfm_sim.engine.llvm.netlist import WORD, Node, container
 from pfm_sim.engine.llvm.operands import Operands
 from pfm_spec.bits import log2
 
@@ -62,7 +62,12 @@ def operate(node: Node, operands: Operands) -> Value:
     if kind == "$shl" or kind in RIGHT_SHIFTS:
         size = max(width_of(pin("A")), width_of(pin("B")), 8)
         value, distance = (code.resized(pin(name), size) for name in "AB")
-        shifted = (build.shl if kind == "$shl" else build.lshr)(value, distance)
+        shift = build.shl if kind == "$shl" else build.lshr
+        if node.repeated and size > WORD:  # LLVM 22 can abort while it takes such a vector apart itself
+            pairs = ((code.lane(value, lane), code.lane(distance, lane)) for lane in range(code.lanes))
+            shifted = code.vector([shift(*pair) for pair in pairs])
+        else:
+            shifted = shift(value, distance)
         if 1 << len(node.pins["B"]) > size:  # LLVM leaves a shift past the end undefined
             is_within = build.icmp_unsigned("<", distance, code.like(distance, size))
             shifted = build.select(is_within, shifted, code.like(shifted, 0))
