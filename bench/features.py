@@ -1,7 +1,8 @@
 """CPU time of each feature, through the API and the command: ./dev python bench/features.py [--first-build]
 
 Inputs are drawn afresh, at one size and at ten times that, and the API's growth is 10 if it is linear. Its
-times are the best of a few rounds in a row, since a virtual machine gives freed pages away during a pause.
+times are means over rounds, after one to warm up: a best or median would spare short runs their share of
+noise and garbage collection.
 """
 
 import argparse
@@ -99,7 +100,7 @@ def once(folder, first_build):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--first-build", action="store_true", help="also time a run from an empty cache")
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=10)
     options = parser.parse_args()
 
     def shown(seconds):
@@ -107,11 +108,13 @@ def main():
 
     seed = np.random.SeedSequence().entropy
     with tempfile.TemporaryDirectory() as name:
-        rounds = [list(at_scale(scale, seed, Path(name) / str(scale))) for scale in SCALES * options.rounds]
+        rounds = [
+            list(at_scale(scale, seed, Path(name) / str(scale))) for scale in SCALES * (1 + options.rounds)
+        ]
         rows = []
         for features in zip(*rounds, strict=True):
             feature, times, commands = zip(*features, strict=True)
-            small, large = np.reshape(times, (-1, len(SCALES))).min(axis=0)
+            small, large = np.reshape(times, (-1, len(SCALES)))[1:].mean(axis=0)
             small_command, large_command = (line and command(*line) for line in commands[: len(SCALES)])
             seconds = map(shown, (small, small_command, large, large_command))
             rows.append((feature[0], *seconds, f"{large / small:.1f}"))

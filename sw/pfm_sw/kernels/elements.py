@@ -12,6 +12,7 @@ from pfm_spec.errors import InputError
 from pfm_sw.bus import Lines
 
 Array = NDArray[Any]
+_STEP_BYTES = 1 << 18
 
 
 def is_integer(dtype: DType) -> bool:
@@ -89,11 +90,18 @@ def to_lines(matrix: ArrayLike, dtype: DType) -> Lines:
 
 
 def from_lines(lines: Lines, rows: int, columns: int, dtype: DType) -> Array:
-    """The inverse of ``to_lines``. The result may share memory with ``lines``."""
+    """The inverse of ``to_lines``. It overwrites ``lines``, which spares a large tensor a second buffer."""
     values = lines.view(numpy_type(dtype))
     if dtype == DType.int4:
         values = np.stack([values << 4 >> 4, values >> 4], axis=-1)
-    return np.ascontiguousarray(values.reshape(rows, -1)[:, :columns])
+    padded = values.reshape(rows, -1)
+    matrix = values.reshape(-1)[: rows * columns].reshape(rows, columns)
+    if padded.shape != matrix.shape:
+        # NumPy copies a source that overlaps its target, so the rows close up a few at a time.
+        step = ceil_div(_STEP_BYTES, padded[0].nbytes)
+        for first in range(0, rows, step):
+            matrix[first : first + step] = padded[first : first + step, :columns]
+    return matrix
 
 
 def random_elements(rng: np.random.Generator, shape: tuple[int, ...], dtype: DType) -> Array:

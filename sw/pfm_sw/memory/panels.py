@@ -51,13 +51,14 @@ def widest_bits(geometry: Geometry, solved: bool) -> int:
     return min(page_bits, WIDEST_SOLVED_BITS, spread) if solved else page_bits
 
 
-def cut(lines: int, widest: int) -> list[Cut]:
+@cache
+def cut(lines: int, widest: int) -> tuple[Cut, ...]:
     """224 lines are 64 + 64 + 64 + 32."""
     cuts, first = [], 0
     while first < lines:
         cuts.append(Cut(first, min(widest, (lines - first).bit_length() - 1)))
         first += 1 << cuts[-1].width_bits
-    return cuts
+    return tuple(cuts)
 
 
 def choose_panels(
