@@ -21,7 +21,7 @@ from pfm_spec.errors import CheckError
 from pfm_spec.output import whole_file
 from pfm_spec.presets import DEFAULT_PRESET
 from pfm_spec.request import Status
-from pfm_sw.bus import Requests, Stream, blocks
+from pfm_sw.bus import Requests, Stream
 from pfm_sw.driver import Driver
 from pfm_sw.memory import Allocator
 
@@ -87,8 +87,7 @@ class System:
         self.engine.submit(streams)
         for stream in streams:
             require_ok(stream.requests)
-            for block in blocks(len(stream.requests)):
-                timeline.add(stream.requests[block])
+            timeline.add(stream.requests)
         return finish(side, useful_bytes, timeline)
 
     def start_phase(self) -> Callable[[Side, int, Timeline], Phase]:

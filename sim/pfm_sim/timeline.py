@@ -10,7 +10,7 @@ from pfm_spec.bits import ceil_div
 from pfm_spec.commands import Command
 from pfm_spec.device import BURST_BYTES
 from pfm_spec.pim import COMMAND_OF, RUN
-from pfm_sw.bus import Requests
+from pfm_sw.bus import Requests, blocks
 
 TIMELINE_BINS = 256
 SHORTEST_BIN = 512  # cycles
@@ -39,6 +39,11 @@ class Timeline:
 
     def add(self, requests: Requests, waited: Any = 0) -> None:
         """``waited``: cycles for which each request was due before it could be offered."""
+        waits = np.broadcast_to(waited, len(requests))
+        for block in blocks(len(requests)):
+            self._add(requests[block], waits[block])
+
+    def _add(self, requests: Requests, waited: NDArray[np.int64]) -> None:
         sent = requests["completed"] > 0
         times = requests["completed"][sent] - self.start_cycle
         while len(times) and times.max() >= TIMELINE_BINS * self.bin_cycles:

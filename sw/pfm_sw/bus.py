@@ -14,9 +14,9 @@ Lines = NDArray[np.uint8]  # shape (n, LINE_BYTES), C-contiguous
 _BLOCK = 1 << 13  # requests; half a MiB
 
 
-def blocks(count: int) -> Iterator[slice]:
-    """Runs of requests that stay in the processor's cache while NumPy goes over them field by field."""
-    return (slice(start, min(start + _BLOCK, count)) for start in range(0, count, _BLOCK))
+def blocks(count: int, size: int = _BLOCK) -> Iterator[slice]:
+    """Runs of an array, by default of requests, that stay in the processor's cache between NumPy's passes."""
+    return (slice(start, min(start + size, count)) for start in range(0, count, size))
 
 
 def empty_lines(count: int) -> Lines:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from pfm_sim.stack.machine import aligned_zeros
 from pfm_spec import pins
 from pfm_spec.bits import ceil_div
 from pfm_spec.device import Geometry
@@ -56,8 +57,7 @@ class Pins:
     def __init__(self, geometry: Geometry, state: bytes = b"") -> None:
         layout = [(pins.record_type(group), len(prefixes)) for prefixes, group in _groups(geometry)]
         ends = np.cumsum([record.itemsize * count for record, count in layout])
-        block = np.zeros(ends[-1] + len(state) + ALIGNMENT, np.uint8)
-        self.memory = block[-block.ctypes.data % ALIGNMENT :][: ends[-1] + len(state)]
+        self.memory = aligned_zeros(ends[-1] + len(state), ALIGNMENT)
         *parts, own = np.split(self.memory, ends)
         own[:] = np.frombuffer(state, np.uint8)
         self.port, self.dram, self.register = (

@@ -1,10 +1,17 @@
-"""Machine operations that numba does not expose."""
+"""Machine operations that NumPy and numba do not expose."""
 
 from typing import Any
 
+import numpy as np
 from numba import types
 from numba.cpython.unsafe.numbers import trailing_zeros
 from numba.extending import intrinsic
+from numpy.typing import NDArray
+
+
+def aligned_zeros(size: int, alignment: int) -> NDArray[np.uint8]:
+    block = np.zeros(size + alignment, np.uint8)
+    return block[-block.ctypes.data % alignment :][:size]
 
 
 def _pointer_to(element: Any) -> Any:

@@ -7,10 +7,9 @@ written read as zeros. With ECC, a line is followed by one check byte for each o
 import numpy as np
 from numpy.typing import NDArray
 
-from pfm_sim.stack.machine import bytes_at, words_at
+from pfm_sim.stack.machine import aligned_zeros, bytes_at, words_at
 from pfm_sim.stack.secded import CHECK_BIT, POISON, UNCORRECTABLE, check_byte, wrong_bit
 from pfm_sim.stack.state import BURST_WORDS, MAX_PCS, State
-from pfm_spec.bits import ceil_div
 from pfm_spec.device import BURST_BYTES, BURSTS_PER_LINE, LINE_BYTES, MAX_BANKS
 from pfm_spec.jit import compiled, inner
 
@@ -160,8 +159,8 @@ class Storage:
 
     def reserve(self, size: int) -> int:
         """The address of new zeroed memory, aligned for the host's cache."""
-        self._blocks.append(np.zeros(size + LINE_BYTES, np.uint8))
-        return ceil_div(self._blocks[-1].ctypes.data, LINE_BYTES) * LINE_BYTES
+        self._blocks.append(aligned_zeros(size, LINE_BYTES))
+        return self._blocks[-1].ctypes.data
 
     def grow(self) -> None:
         state = self._state

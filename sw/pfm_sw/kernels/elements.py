@@ -9,7 +9,7 @@ from pfm_spec.bits import ceil_div
 from pfm_spec.device import LINE_BYTES
 from pfm_spec.dtypes import DType
 from pfm_spec.errors import InputError
-from pfm_sw.bus import Lines
+from pfm_sw.bus import Lines, blocks
 
 Array = NDArray[Any]
 _STEP_BYTES = 1 << 18
@@ -98,9 +98,8 @@ def from_lines(lines: Lines, rows: int, columns: int, dtype: DType) -> Array:
     matrix = values.reshape(-1)[: rows * columns].reshape(rows, columns)
     if padded.shape != matrix.shape:
         # NumPy copies a source that overlaps its target, so the rows close up a few at a time.
-        step = ceil_div(_STEP_BYTES, padded[0].nbytes)
-        for first in range(0, rows, step):
-            matrix[first : first + step] = padded[first : first + step, :columns]
+        for block in blocks(rows, ceil_div(_STEP_BYTES, padded[0].nbytes)):
+            matrix[block] = padded[block, :columns]
     return matrix
 
 
