@@ -5,7 +5,7 @@ from amaranth.lib.wiring import In, Out
 
 from pfm_hw.assertions import implies
 from pfm_hw.interfaces import Interfaces
-from pfm_hw.lib.bitwise import covers, fold, named, overlaps, when
+from pfm_hw.lib.bitwise import covers, fold, named, overlaps, spread, when
 from pfm_hw.lib.block import Block
 from pfm_hw.lib.timers import MaskTimers, loadable_countdown
 from pfm_spec.commands import Command as C
@@ -108,7 +108,6 @@ class BankTracker(Block):
         groups = Cat(self.row.banks.word_select(group, size).any() for group in range(geometry.banks // size))
         opened_group = named(m, "opened_group", when(opened_one, groups))
         group_busy = MaskTimers(m, "group_busy", opened_group, timing.rrdl, opened_one).running
-        in_busy_group = Cat(busy.replicate(size) for busy in group_busy)
 
         # The cycles until each of the last four leaves the window, the newest first.
         window = [Signal.like(timing.faw, name=f"window{age}") for age in range(FAW_ACTIVATES)]
@@ -116,6 +115,6 @@ class BankTracker(Block):
         for left, kept, shifted in zip(window, aged, [timing.faw, *aged], strict=False):
             m.d.sync += left.eq(Mux(opened_one, shifted, kept))
         m.d.comb += [
-            self.state.open_spacing.eq(when(~spacing & ~window[-1].any(), ~in_busy_group)),
+            self.state.open_spacing.eq(when(~spacing & ~window[-1].any(), ~spread(group_busy, size))),
             self.state.window_empty.eq(~spacing & ~group_busy.any() & ~window[0].any()),
         ]

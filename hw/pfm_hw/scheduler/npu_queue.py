@@ -87,19 +87,21 @@ class NpuQueue(Block):
         split = wires.bank_bits // 2
         low, high = bank.decode(m, "bank_low", slice(split)), bank.decode(m, "bank_high", slice(split, None))
 
-        def oldest(name: str, among: Value, banks: Value) -> tuple[Signal, Signal]:
-            """Those of ``among`` that are in ``banks``, and the first of them alone."""
+        def oldest(name: str, among: Value, banks: Value, found: Signal) -> Signal:
+            """The first of ``among`` that is in ``banks``, if one is ``found``."""
             in_banks = fold(
                 upper & fold(when(bit, lower) for bit, lower in zip(banks[i * len(low) :], low, strict=False))
                 for i, upper in enumerate(high[: len(banks) // len(low)])
             )
             candidates = named(m, f"{name}_candidates", when(among.any() & banks.any(), among & in_banks))
-            return candidates, named(m, name, lowest(candidates))
+            m.d.comb += found.eq(candidates.any())
+            return named(m, name, lowest(candidates))
 
         # Hits that may join the lines in progress, which are all of one direction.
         joinable = when(search.line_may_read, ~write) | when(search.line_may_write, write)
-        hits, starting = oldest("starting", named(m, "hits", eligible & hit & joinable), search.line_banks)
-        misses, miss = oldest("miss", named(m, "misses", eligible & ~hit), search.row_banks)
+        hits, misses = named(m, "hits", eligible & hit & joinable), named(m, "misses", eligible & ~hit)
+        starting = oldest("starting", hits, search.line_banks, search.line_found)
+        miss = oldest("miss", misses, search.row_banks, search.row_found)
         in_ended_bank = named(m, "in_ended_bank", when(search.ended, bank.equals(search.ended_bank)))
         leaving = named(m, "leaving", started & in_ended_bank)
         m.d.comb += [
@@ -109,8 +111,6 @@ class NpuQueue(Block):
             search.any_urgent.eq(overlaps(valid & ~hidden, urgent)),
             search.oldest_bank.eq(Cat(plane[0] for plane in bank.planes)),
             search.oldest_leaves.eq(leaving[0]),
-            search.line_found.eq(hits.any()),
-            search.row_found.eq(misses.any()),
             search.asked_bank_has_hit.eq(overlaps(eligible & hit, bank.equals(search.asked_bank))),
             search.ended_bank_has_hit.eq(overlaps(waiting & hit, in_ended_bank)),
             self.refresh_bank_queued.eq(overlaps(valid, bank.equals(self.refresh_bank))),
@@ -131,13 +131,17 @@ class NpuQueue(Block):
             )
 
         # The line that started last cycle was a hit, so the next request for it is the oldest hit there.
-        left = Signal()
-        left_bank = Signal.like(search.line_bank)
-        left_line = Signal.like(search.line)
-        m.d.sync += [left.eq(search.line_found), left_bank.eq(search.line_bank), left_line.eq(search.line)]
+        just_started = Signal()
+        its_bank = Signal.like(search.line_bank)
+        its_line = Signal.like(search.line)
+        m.d.sync += [
+            just_started.eq(search.line_found),
+            its_bank.eq(search.line_bank),
+            its_line.eq(search.line),
+        ]
         next_in_line = Signal(entries)
-        with m.If(left & hidden.any()):
-            m.d.comb += next_in_line.eq(hidden & hit & bank.equals(left_bank) & line.equals(left_line))
+        with m.If(just_started & hidden.any()):
+            m.d.comb += next_in_line.eq(hidden & hit & bank.equals(its_bank) & line.equals(its_line))
 
         hit_now, new_hit = self._follow_rows(m, hit, bank, row)
         # Entries older than the leaving one stay in place, and the rest move down over it. An arriving

@@ -76,7 +76,7 @@ class NpuSelector(Block):
         row_ready = Mux(finds_only_writes, banks.write_next, banks.column_next)
         m.d.comb += [
             search.line_banks.eq(banks.npu_open & row_ready & bursts.free_banks & ~(closing | side.held)),
-            search.line_may_read.eq(~bursts.busy_banks.any() | ~bursts.writing),
+            search.line_may_read.eq(~side.has_writes),
             search.line_may_write.eq(~bursts.busy_banks.any() | bursts.writing),
             bursts.line.valid.eq(search.line_found),
             bursts.line.bank.eq(search.line_bank),
