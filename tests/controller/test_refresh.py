@@ -4,6 +4,7 @@ import csv
 from collections import defaultdict
 
 import numpy as np
+import pytest
 
 from pfm_sim import System
 
@@ -37,10 +38,13 @@ def test_a_kernel_of_one_interval_after_idle_time_meets_no_all_bank_refresh(tiny
         assert interval / 2 < phase.end_clock - phase.start_clock < interval and not phase.commands["REFab"]
 
 
-def test_a_short_gap_between_kernels_starts_no_refresh(tiny):
+@pytest.mark.parametrize("side", ["pim", "npu"])
+def test_a_short_gap_between_kernels_starts_no_refresh(tiny, side):
     tensor = tiny.malloc((256, 1024), "float16")
     for _ in range(5):
         tiny.launch("gemv", tensor, np.ones(1024, np.float16), device="pim")
+        if side == "npu":  # too briefly to make up the refreshes that PIM put off
+            tiny.launch("look_up", tensor, np.arange(2), device="npu")
         before = tiny.stack.refreshes
         tiny.engine.idle(200)
         assert tiny.stack.refreshes == before

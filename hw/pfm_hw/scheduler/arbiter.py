@@ -61,7 +61,6 @@ class Arbiter(Block):
             turns.pim.banks.eq(when(pim.has_run, pim.banks) | banks.pim_open),
             turns.pim.served.eq(pim.array_taken | pim.transfer_taken),
             refresh.npu_active.eq(turn.npu_active),
-            refresh.pim_expected.eq(turn.pim_expected),
             refresh.quiet.eq(turn.quiet),
             refresh.pim_banks.eq(when(turn.pim_may_run & pim.has_run, pim.banks) | banks.pim_open),
             refresh.pim_between_rows.eq(needs_row & ~banks.pim_open.any()),

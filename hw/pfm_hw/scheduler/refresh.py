@@ -29,7 +29,7 @@ def refresh_side(device: Device) -> Signature:
         all_banks=1,
         holds_pim=1,  # do not open PIM's next row yet
     )
-    activity = outputs(npu_active=1, pim_expected=1, quiet=1, pim_banks=banks, pim_between_rows=1)
+    activity = outputs(npu_active=1, quiet=1, pim_banks=banks, pim_between_rows=1)
     return Signature({**wishes.members, **activity.flip().members})
 
 
@@ -99,7 +99,7 @@ class Refresh(Block):
             return debt >= round(rounds * count)
 
         due = named(m, "due", owes(DUE))
-        pim_alone = named(m, "pim_alone", side.pim_expected & ~side.npu_active)
+        pim_alone = named(m, "pim_alone", ~side.npu_active & ~side.quiet)  # or a pause between kernels
         its_time = self._pim_timetable(m, pim_alone, falls_due, refreshed_all)
         pim_due = named(m, "pim_due", its_time & due | owes(PIM_DUE))
         completing_set = Signal()

@@ -14,9 +14,8 @@ from pfm_spec.registers import Policy
 # Cycles for which a side counts as active after its last request, so that a short gap changes nothing.
 NPU_LINGER = 24
 PIM_LINGER = 128
-QUIET_AFTER = 128
-# Within this, another kernel is likely, and would have to wait for any bank that is being refreshed.
-BETWEEN_KERNELS = 384
+# A shorter pause is likely to lie between two kernels, and the next would wait for a bank in refresh.
+QUIET_AFTER = 384
 
 
 class Turns(Block):
@@ -45,7 +44,6 @@ class Turns(Block):
                         pim_goes_first=1,
                         npu_active=1,
                         pim_active=1,
-                        pim_expected=1,
                         quiet=1,
                     )
                 ),
@@ -58,7 +56,6 @@ class Turns(Block):
         m.d.comb += [
             decision.npu_active.eq(countdown(m, "npu_lingers", [(npu_present, NPU_LINGER)])),
             decision.pim_active.eq(countdown(m, "pim_lingers", [(decision.pim_may_run, PIM_LINGER)])),
-            decision.pim_expected.eq(countdown(m, "expects_pim", [(decision.pim_may_run, BETWEEN_KERNELS)])),
             decision.quiet.eq(~countdown(m, "either_lingers", [(npu_present | pim.pending, QUIET_AFTER)])),
         ]
         if not self.device.controller.dual_view:
