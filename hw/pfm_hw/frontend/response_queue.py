@@ -1,5 +1,7 @@
 """A port's response side."""
 
+from typing import Any
+
 from amaranth import Cat, Module, Signal, Value
 from amaranth.lib import data, stream
 from amaranth.lib.memory import Memory
@@ -11,17 +13,18 @@ from pfm_hw.interfaces import BURST_WIDTH, LANES, Interfaces, is_write, pin_grou
 from pfm_hw.lib.bitwise import named, one_hot, select, when
 from pfm_hw.lib.block import Block
 from pfm_hw.lib.window import Window
-from pfm_spec.bits import log2
 from pfm_spec.device import BURSTS_PER_LINE, Device
 
 WINDOW = 4  # answers that wait to be fetched
-LINES = 8  # five cover the way from a choice to the pins; the rest let later answers be fetched first
+# Five cover the way from a choice to the pins, and the rest let later answers be fetched first. With fewer
+# than four of those, a port that takes two lines running from each PC can settle at 0.9 of its rate.
+LINES = 9
 
 
 class ResponseQueue(Block):
     """Fetches due answers in any order, and gives them out in the order that they fell due.
 
-    Each gets the next *position* in a ring of lines. Bursts that the request did not fill are zeros.
+    Each gets the next *position* in a ring of lines. Bursts that its request left out are zeros.
 
         cycle   0     1        2          3                   4           5
                 due   chosen   ``take``   answer, low half    high half   ``response``
@@ -30,7 +33,7 @@ class ResponseQueue(Block):
     cycle with ``wants_ordered``. So neither kind can hold up the other, and ``response.ready`` must be high.
 
     Latency: as above, at one answer a cycle.
-    Back-pressure: an answer is fetched only once its position is free.
+    Back-pressure: an answer is fetched only once its line is free.
     """
 
     def __init__(self, device: Device, split: bool = False, window: int = WINDOW, lines: int = LINES) -> None:
@@ -49,24 +52,24 @@ class ResponseQueue(Block):
         )
 
     def build(self, m: Module) -> None:
-        due, offer, position_bits = self.due, self.candidates, log2(self.lines + self.depth)
-        layout = data.StructLayout({"place": self.wires.place, "in_ring": 1, "position": position_bits})
+        due, offer = self.due, self.candidates
+        position = data.StructLayout({"line": range(self.lines), "lap": 1})
+        layout = data.StructLayout({"place": self.wires.place, "in_ring": 1, "position": position})
         m.submodules.window = window = Window(layout, self.depth)
-        newest = Signal(position_bits)
-        oldest = Signal(position_bits)
+        newest = Signal(position)
+        oldest = Signal(position)
 
-        def ahead(position: Value) -> Value:
-            return (position - oldest)[:position_bits]
+        def has_its_line(its: Any) -> Value:
+            return Value.cast((its.lap == oldest.lap) ^ (its.line < oldest.line))
 
         new = window.i.payload
-        ready = Cat(~entry.in_ring | (ahead(entry.position) < self.lines) for entry in window.entries)
+        ready = Cat(~entry.in_ring | has_its_line(entry.position) for entry in window.entries)
         m.d.comb += [
             window.i.valid.eq(due.valid),
             due.ready.eq(window.i.ready),
             new.place.eq(due.payload.place),
             new.in_ring.eq(due.payload.ordered if self.split else 1),
             new.position.eq(newest),
-            self.ordered_room.eq(ahead(newest) < self.lines + self.depth - 1 if self.split else 1),
             offer.ready.eq(window.valid & ready),
             offer.needs_buffer.eq(~Cat(is_write(entry.place.slot) for entry in window.entries)),
             offer.insists.eq(offer.ready[0]),
@@ -74,12 +77,21 @@ class ResponseQueue(Block):
             window.chosen.eq(offer.chosen),
             self.take.eq(window.left.payload.place.slot),
         ]
-        with m.If(due.valid & due.ready & new.in_ring):
-            m.d.sync += newest.eq(newest + 1)
-        self._receive(m, window, oldest)
+        enters = named(m, "enters", due.valid & due.ready & new.in_ring)
+        leaves = self._receive(m, window, oldest.line)
+        for its, advances in ((newest, enters), (oldest, leaves)):
+            with m.If(advances & (its.line == self.lines - 1)):
+                m.d.sync += [its.line.eq(0), its.lap.eq(~its.lap)]
+            with m.Elif(advances):
+                m.d.sync += its.line.eq(its.line + 1)
+        inside = Signal(range(self.lines + self.depth + 1))
+        if self.split:  # an entry is kept for the answers that go past the ring
+            m.d.sync += inside.eq(inside + enters - leaves)
+        m.d.comb += self.ordered_room.eq(inside < self.lines + self.depth - 1)
 
-    def _receive(self, m: Module, window: Window, oldest: Signal) -> None:
-        response = self.response
+    def _receive(self, m: Module, window: Window, oldest: Value) -> Value:
+        """Returns whether the answer in the line ``oldest`` leaves."""
+        response, leaves = self.response, Signal()
         # For each half of a line: whether it arrives now, and for which entry.
         arrives = [Signal(name=f"{half}_arrives") for half in ("low", "high")]
         entries = [Signal(window.layout, name=f"{half}_entry") for half in ("low", "high")]
@@ -98,7 +110,7 @@ class ResponseQueue(Block):
             write, read = memory.write_port(), memory.read_port(domain="comb")
             m.d.comb += [
                 write.en.eq(arrives[half] & entries[half].in_ring),
-                write.addr.eq(entries[half].position),
+                write.addr.eq(entries[half].position.line),
                 write.data.eq(incoming),
                 read.addr.eq(oldest),
             ]
@@ -116,20 +128,18 @@ class ResponseQueue(Block):
             )
 
         filled = Signal(self.lines)
-        filling = named(
-            m, "filling", when(arrives[1], one_hot(entries[1].position[: log2(self.lines)], self.lines))
-        )
-        head = named(m, "head", one_hot(oldest[: log2(self.lines)], self.lines))
+        filling = named(m, "filling", when(arrives[1], one_hot(entries[1].position.line, self.lines)))
+        head = named(m, "head", one_hot(oldest, self.lines))
         has_head = named(m, "has_head", (filled & head).any())
-        leaves = Signal()
-        m.d.sync += [filled.eq(filled & ~when(leaves, head) | filling), oldest.eq(oldest + leaves)]
-        implies(m, "an_answer_fills_a_free_position", arrives[1], ~(filled & filling).any())
+        m.d.sync += filled.eq(filled & ~when(leaves, head) | filling)
+        implies(m, "an_answer_fills_a_free_line", arrives[1], ~(filled & filling).any())
         if not self.split:
             m.d.comb += [response.valid.eq(has_head), leaves.eq(has_head & response.ready)]
-            return
+            return leaves
         passes = Signal()
         passing = Signal(len(header))
         m.d.sync += [passes.eq(arrives[0] & ~entries[0].in_ring), passing.eq(header)]
         m.d.comb += [leaves.eq(has_head & self.wants_ordered & ~passes), response.valid.eq(leaves | passes)]
         with m.If(passes):
             m.d.comb += [header_pins.eq(passing), response.data.eq(0)]
+        return leaves
