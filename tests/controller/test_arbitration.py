@@ -5,10 +5,13 @@ import pytest
 
 from pfm_sim import System
 from pfm_sim.concurrent import run_concurrent
+from pfm_sim.engine.simulated import Simulated
 from pfm_sim.operations import plan_gemv
 from pfm_spec import registers
 from pfm_spec.device import LINE_BYTES
 from pfm_spec.mapping import default_mapping
+from pfm_spec.pim import RUN, Op
+from pfm_spec.presets import PRESETS
 from pfm_spec.registers import Policy
 from pfm_sw.bus import Stream, empty_lines, join
 from pfm_sw.kernels.transfer import line_requests, read_stream
@@ -57,6 +60,25 @@ def test_endless_row_hits_starve_nothing(tiny, victim):
     requests["write"][50] = victim == "a write"
     tiny.engine.submit([Stream(requests, empty_lines(len(requests)))])
     assert requests["completed"][50] - requests["offered"][50] < 2 * registers.QUEUE_AGE_LIMIT.reset
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("floods", [1, 2, 3])
+@pytest.mark.parametrize("op", [Op.NONE, Op.LOAD, Op.READ])
+def test_endless_refused_reads_starve_no_other_port(op, floods):
+    """They need no DRAM, so they can keep a pseudo-channel's buffer busy for ever."""
+    system = Simulated(PRESETS["hbm2e"], values=False)
+    geometry = system.device.geometry
+    flood = line_requests(geometry, np.zeros(3000, int), map_id=7)
+    flood["port"], flood["line"] = np.arange(len(flood)) % floods, 0
+    victims = line_requests(geometry, np.zeros(8, int), write=op == Op.NONE)
+    victims["port"], victims["op"], victims["not_before"] = 3, op, 300 + 501 * np.arange(len(victims))
+    if op != Op.NONE:
+        victims["enables"] = RUN.pack(banks=1, last_step=3), 0
+    system.engine.submit([Stream(flood, empty_lines(1), 16), Stream(victims, empty_lines(len(victims)))])
+    assert flood["status"].all() and not victims["status"].any()
+    assert flood["completed"][-1] > victims["offered"][-1] + 500
+    assert (victims["completed"] - victims["offered"]).max() < 500
 
 
 def test_a_lone_write_drains_at_once(tiny):

@@ -1,5 +1,6 @@
 """The proofs hold, and the flow can tell when one does not."""
 
+from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
@@ -11,7 +12,7 @@ from pfm_hw.lib.fifo import Fifo
 from pfm_spec.errors import CheckError
 from pfm_spec.presets import PRESETS
 from pfm_tb.formal.flow import prove
-from pfm_tb.formal.harness import Harness, free
+from pfm_tb.formal.harness import Harness, free, waits_for_rounds
 from pfm_tb.formal.proofs import PROOFS
 
 LONG = ("commands", "npu_gets_on", "engines_get_on", "runs_start")
@@ -59,6 +60,20 @@ def test_induction_proves_no_false_assertion(never, tmp_path):
 def test_a_cover_out_of_reach_fails_the_proof(tmp_path):
     with pytest.raises(CheckError, match="no trace reaches stays_in_range"):
         prove(counter(never=6, reaches=7), tmp_path)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("remembers", [True, False])
+def test_a_wait_in_rounds_is_bounded_only_if_its_promises_need_not_coincide(remembers, tmp_path):
+    class TwoPromises(Harness):
+        def build(self, m):
+            first, second, had_first = free(m, "first"), free(m, "second"), Signal()
+            ends = second & (first | had_first & remembers)
+            m.d.sync += had_first.eq((had_first | first) & ~ends)
+            waits_for_rounds(m, "it_ends", ~ends, 2, first, second)
+
+    with nullcontext() if remembers else pytest.raises(CheckError, match="it_ends"):
+        assert prove(TwoPromises(PRESETS["tiny"]), tmp_path).assertions
 
 
 def test_assertions_exist_only_when_asked_for():

@@ -25,17 +25,20 @@ class Rooms(Block):
                 "arriving": In(ports),
                 "read": In(free),
                 "write": In(free),
-                "pim_room": In(1),
+                "pim_room": In(2),  # for one request, and for two
                 "rooms": Out(outputs(**dict.fromkeys(ROOMS, 1))),
             }
         )
 
     def build(self, m: Module) -> None:
         arriving = named(m, "arriving_any", self.arriving.any())
-        m.d.comb += self.rooms.pim.eq(self.pim_room & ~arriving)
-        for kind, free in (("read", self.read), ("write", self.write)):
-            spare = named(m, f"{kind}_spare", Mux(arriving, free.two, free.one))
-            m.d.comb += [
-                getattr(self.rooms, f"{kind}_spare").eq(spare),
-                getattr(self.rooms, kind).eq(Mux(free.last, free.one | ~arriving, spare)),
-            ]
+        rooms, read, write = self.rooms, self.read, self.write
+        m.d.comb += [
+            rooms.pim.eq(self.pim_room.bit_select(arriving, 1)),
+            rooms.read_spare.eq(Mux(arriving, read.two, read.one)),
+            rooms.write_spare.eq(Mux(arriving, write.two, write.one)),
+            rooms.read.eq(Mux(read.last, read.one | ~arriving, rooms.read_spare)),
+            # If a write is arriving, it has the buffer, and that keeps the next one out. A room that came
+            # and went with other ports' reads might never meet an open buffer.
+            rooms.write.eq(write.last | rooms.write_spare),
+        ]

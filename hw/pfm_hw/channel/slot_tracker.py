@@ -34,7 +34,8 @@ class SlotTracker(Block):
 
     Latency: a read shows in ``done`` with its last burst, and any other slot a cycle after it finishes.
     An offer follows ``done`` by one cycle, unless it is deferred, and ``answer`` follows ``take`` by one.
-    Back-pressure: ``claim`` needs room of its kind in the cycle before. An offer stands until it is accepted.
+    Back-pressure: ``claim`` needs room of its kind in the cycle before, and a write may not follow a write.
+    An offer stands until it is accepted.
     """
 
     def __init__(self, device: Device) -> None:
@@ -44,7 +45,7 @@ class SlotTracker(Block):
         super().__init__(
             {
                 "arriving": In(ports),  # a bit for each port: ``claim.valid``, but earlier in the cycle
-                "pim_room": In(1),
+                "pim_room": In(2),
                 "rooms": Out(outputs(**dict.fromkeys(ROOMS, 1))),
                 # With ``finished``, it needs no command.
                 "claim": In(
@@ -59,7 +60,7 @@ class SlotTracker(Block):
                 "offers": Out(wires.offers),
                 "take": In(outputs(valid=1, index=index)),
                 "answer": Out(wires.answer),
-                "defers_reads": In(1),  # offer only writes for now
+                "defers_reads": In(1),  # those that finish meanwhile
                 "has_reads": Out(1),
             }
         )
@@ -141,9 +142,10 @@ class SlotTracker(Block):
                 m.d.sync += plane.eq(plane & ~claimed | when(claim.port[k], claimed))
         unoffered = Signal(count)
         this_round = Signal(count)
-        waiting = named(
-            m, "waiting", self.done & unoffered & (writes | when(~self.defers_reads, ones(count)))
-        )
+        released = Signal(count)  # no later batch of writes defers these again
+        may_go = named(m, "may_go", self.done & Mux(self.defers_reads, writes | released, ones(count)))
+        m.d.sync += released.eq(may_go)
+        waiting = named(m, "waiting", may_go & unoffered)
         of_port = [waiting & slots for slots in port.decode(m, "of_port", slice(None))]
         asking = Signal(len(offers))
         with m.If(waiting.any()):

@@ -51,6 +51,7 @@ class PimQueue(Block):
         super().__init__(
             {
                 "room": Out(1),
+                "room_for_two": Out(1, init=1),
                 "promised": In(1),
                 "request": In(self.wires.accepted),
                 "run": In(struct(RUN)),
@@ -108,7 +109,12 @@ class PimQueue(Block):
             m.d.sync += holding.eq(0)
 
         reserved = Signal(range(depth + 1))  # places promised or taken
-        m.d.sync += reserved.eq(reserved + self.promised - self.merged - (head.valid & head.ready))
+        coming = named(m, "coming", reserved + self.promised - self.merged)[: len(reserved)]
+        leaves = named(m, "leaves", head.valid & head.ready)
+        m.d.sync += [
+            reserved.eq(coming - leaves),
+            self.room_for_two.eq(Mux(leaves, coming < depth, coming < depth - 1)),
+        ]
         # The depth is a power of two, so the top bit says that it is reached.
         m.d.comb += [self.room.eq(~reserved[-1]), self.occupied.eq(reserved.any())]
         implies(m, "a_promise_has_room", self.promised, self.room)

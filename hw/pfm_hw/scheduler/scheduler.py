@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from amaranth import Module
+from amaranth import Cat, Module
 from amaranth.lib.wiring import In, Out, connect, flipped
 
 from pfm_hw.interfaces import ACTIVITY, CONTROL_WORD, PHY_STATE, ROW_BUS, Interfaces, outputs, struct
@@ -57,7 +57,7 @@ class Scheduler(Block):
                 "in_write_batch": Out(1),
                 "request": In(wires.accepted),
                 "pim": In(outputs(promised=1, run=struct(RUN), instruction=INSTRUCTION.size)),
-                "pim_room": Out(1),
+                "pim_room": Out(2),  # for one request, and for two
                 "merged": Out(1),
                 "row_bus": Out(ROW_BUS),
                 "row": Out(wires.row_command),
@@ -137,7 +137,7 @@ class Scheduler(Block):
             pim_selector.queue_occupied.eq(pim_queue.occupied),
             self.control.valid.eq(arbiter.pim.word_taken),
             self.control.word.eq(pim_selector.word),
-            self.pim_room.eq(pim_queue.room),
+            self.pim_room.eq(Cat(pim_queue.room, pim_queue.room_for_two)),
             self.merged.eq(pim_queue.merged),
         ]
 

@@ -4,25 +4,25 @@ from amaranth import Cat, Module, Signal
 
 from pfm_hw.assertions import implies
 from pfm_hw.channel.buffer_lane import PARTS, BufferLane
-from pfm_hw.channel.buffer_turns import BufferTurns
-from pfm_hw.lib.bitwise import named
+from pfm_hw.channel.buffer_turns import LONGEST_HOLD, BufferTurns
 from pfm_tb.formal.harness import Harness, any_constant, free, waits_at_most
 
 
-class PutsAndTakes(Harness):
-    """Puts and takes that are wanted get their turns at the buffer soon, whatever the other does."""
+class WritesGetATurn(Harness):
+    """However the ports put and take lines, write commands are not held up for long."""
 
     def build(self, m: Module) -> None:
         m.submodules.dut = dut = BufferTurns()
         m.d.comb += [
-            dut.has_reads.eq(free(m, "has_reads") | dut.take.wanted),
-            dut.may_write.eq(free(m, "may_write")),
+            getattr(dut, name).eq(free(m, name)) for name in ("has_reads", "may_write", "bursts_due")
         ]
         m.d.sync += dut.put_goes_on.eq(dut.put.granted & free(m, "partial"))
-        for name, turn, may_go in (("put", dut.put, 1), ("take", dut.take, dut.has_reads)):
-            goes = named(m, f"{name}_goes", turn.open & (turn.wanted | free(m, f"{name}_unasked") & may_go))
-            m.d.sync += [turn.granted.eq(goes), turn.wanted.eq(turn.wanted & ~goes | free(m, f"{name}_asks"))]
-            waits_at_most(m, f"a_{name}_goes_soon", turn.wanted & ~turn.open, 6)
+        for name, turn in (("put", dut.put), ("take", dut.take)):
+            m.d.sync += [
+                turn.granted.eq(turn.open & free(m, f"{name}s")),
+                turn.wanted.eq(free(m, f"{name}_asks")),
+            ]
+        waits_at_most(m, "a_write_gets_a_turn", dut.may_write & dut.hold_writes, LONGEST_HOLD + 3)
 
 
 class LaneKeepsWords(Harness):

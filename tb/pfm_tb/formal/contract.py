@@ -34,7 +34,7 @@ class Ledger:
             self._arrived.eq(when(~scheduler.merged, arriving)),
             self._waiting.eq(self._waiting & ~ending | self._arrived),
             self.writes.eq(self.writes & ~arriving | when(is_write(request.slot), arriving)),
-            self._had_pim_room.eq(scheduler.pim_room & ~request.valid),
+            self._had_pim_room.eq(scheduler.pim_room.bit_select(request.valid, 1)),
         ]
 
     def may_arrive(self, slot: Value, op: Value, write: Value) -> Value:
@@ -74,7 +74,7 @@ class AnyScheduler(Scheduler):
             Cat(column.burst, column.last).eq(free(m, "step", len(column.burst) + 1)),
             self.may_write.eq(may_write),
             self.in_write_batch.eq(free(m, "in_write_batch")),
-            self.pim_room.eq(free(m, "has_room")),
+            self.pim_room.eq(Mux(free(m, "has_room_for_two"), 0b11, free(m, "has_room"))),
             self.merged.eq(free(m, "merges") & ledger.may_merge()),
         ]
         may_arrive = ledger.may_arrive(request.slot, request.header.op, request.header.write)

@@ -11,13 +11,13 @@ from amaranth import Cat, Const, Module, Mux, Signal, Value
 from pfm_hw.assertions import implies
 from pfm_hw.channel.slot_tracker import SlotTracker
 from pfm_hw.frontend.answer_order import AnswerOrder
-from pfm_hw.frontend.crossbar_arbiter import CrossbarArbiter
 from pfm_hw.frontend.request_queue import RequestQueue
 from pfm_hw.frontend.response_queue import ResponseQueue
 from pfm_hw.interfaces import ROOMS
-from pfm_hw.lib.bitwise import lowest, named, when
+from pfm_hw.lib.bitwise import lowest, named, overlaps, when
 from pfm_hw.lib.lanes import Lanes
-from pfm_tb.formal.harness import Harness, any_constant, fairly, free, waits_at_most
+from pfm_spec.bits import log2
+from pfm_tb.formal.harness import Harness, any_constant, free, waits_at_most, waits_for_rounds, wires_of
 
 
 def follow_mark(
@@ -39,13 +39,11 @@ def follow_mark(
     return marks, inside
 
 
-def _any_arbiter(m: Module, candidates: Any) -> None:
-    """It chooses any ready entry or none, but passes over the oldest only once."""
-    ready, passed_over = candidates.ready, Signal()
-    anyone = lowest(named(m, "allowed", ready & free(m, "any_choice", len(ready))))
-    m.d.comb += candidates.chosen.eq(Mux(ready[0] & passed_over, 1, anyone))
-    with m.If(ready[0]):
-        m.d.sync += passed_over.eq(~candidates.chosen[0])
+def _any_arbiter(m: Module, candidates: Any) -> Value:
+    """It chooses any ready entry or none. Returns whether the oldest is not passed over."""
+    ready = candidates.ready
+    m.d.comb += candidates.chosen.eq(lowest(named(m, "allowed", ready & free(m, "any_choice", len(ready)))))
+    return Value.cast(~ready[0] | candidates.chosen[0])
 
 
 def _offer_requests(m: Module, queue: RequestQueue) -> Value:
@@ -60,15 +58,14 @@ def _offer_requests(m: Module, queue: RequestQueue) -> Value:
 
 
 class RequestsLeave(Harness):
-    """A port's requests for one pseudo-channel leave once, in order, with their own data, and soon, if no
-    pseudo-channel is full for two cycles running.
+    """A port's requests for one pseudo-channel leave once, in order and with their own data. None is left
+    behind while the oldest keeps leaving.
     """
 
     def build(self, m: Module) -> None:
         m.submodules.dut = dut = RequestQueue(self.device, 3)
         enters, new, watched = _offer_requests(m, dut), dut.translated.payload, any_constant(m, "watched_pc")
-        room = Mux(fairly(m, "has_room", dut.candidates.insists, 1), 0b11, free(m, "some_room", 2))
-        m.d.comb += [getattr(dut.rooms, name).eq(room) for name in ROOMS]
+        m.d.comb += [getattr(dut.rooms, name).eq(free(m, name, 2)) for name in ROOMS]
         sends, second, second_marked = Signal(), Signal(), Signal()
         leaves = named(m, "leaves", sends & (dut.order.place.pc == watched))
         marked = dut.bus.header.tag[0]
@@ -84,11 +81,12 @@ class RequestsLeave(Harness):
         m.d.sync += [sends.eq(dut.candidates.chosen.any()), second.eq(sends), second_marked.eq(marked)]
         implies(m, "the_low_half_is_its_own", sends, dut.bus.low[0] == marked)
         implies(m, "the_high_half_is_its_own", second, dut.bus.high[0] == second_marked)
-        waits_at_most(m, "a_request_leaves_soon", inside, 4 * dut.depth + 1)
+        oldest_leaves = ~dut.candidates.insists | dut.candidates.chosen[0]
+        waits_for_rounds(m, "a_request_leaves", inside, dut.depth + 1, oldest_leaves)
 
 
 class TicketsSettle(Harness):
-    """An ordered request is placed once, under its own ticket, which is not settled until then."""
+    """An ordered request is placed once, under its own ticket, which is settled then and not before."""
 
     def build(self, m: Module) -> None:
         m.submodules.dut = dut = RequestQueue(self.device, 2)
@@ -113,6 +111,7 @@ class TicketsSettle(Harness):
         implies(
             m, "only_placed_tickets_settle", waiting, _since(order, order.settled) <= _since(order, watched)
         )
+        implies(m, "a_placed_ticket_settles", (order.settled == watched) & (drawn != watched), waiting)
         implies(m, "a_ticket_has_a_place", draws, _since(order, drawn) < dut.wires.order_depth)
 
 
@@ -127,7 +126,8 @@ class AnswersKeepOrder(Harness):
         leaves = named(m, "leaves", due.valid & due.ready & due.payload.ordered)
         is_open = (_since(order, order.settled) <= _since(order, ticket)) & (_since(order, ticket) < depth)
         may_settle = (_since(order, order.settled) < depth) & (placed | (order.settled != watched))
-        is_done = free(m, "is_done")
+        was_done = Signal()
+        is_done = named(m, "is_done", was_done | free(m, "finishes"))
         m.d.comb += [
             order.placed.eq(free(m, "places") & is_open & ~(placed & (ticket == watched))),
             order.ticket.eq(ticket),
@@ -141,6 +141,7 @@ class AnswersKeepOrder(Harness):
         m.d.sync += [
             order.settled.eq(order.settled + (free(m, "settles") & may_settle)),
             count.eq(count + leaves),
+            was_done.eq(is_done & ~leaves),
         ]
         with m.If(order.placed & (ticket == watched)):
             m.d.sync += [placed.eq(1), slot.eq(order.place.slot)]
@@ -148,9 +149,7 @@ class AnswersKeepOrder(Harness):
             m.d.sync += placed.eq(0)
         its_own = placed & is_done & (due.payload.place.slot == slot)
         implies(m, "the_next_due_has_the_next_ticket", leaves & (count == watched), its_own)
-        waits_at_most(
-            m, "a_done_answer_falls_due_soon", (count != order.settled) & is_done & due.ready & ~leaves, 2
-        )
+        waits_for_rounds(m, "the_next_falls_due", (count != order.settled) & ~leaves, 4, is_done, due.ready)
 
 
 def _since(order: Any, ticket: Value) -> Value:
@@ -183,7 +182,7 @@ class LanesKeepOrder(Harness):
 
 
 class OffersCome(Harness):
-    """A slot that is done is offered soon, however many others finish, if offers are soon accepted."""
+    """A slot that is done is offered, however many others finish, if offers are accepted and batches end."""
 
     by_reachability = True
 
@@ -192,13 +191,15 @@ class OffersCome(Harness):
         offer, claim, watched = dut.offers.port0, dut.claim, any_constant(m, "watched", len(dut.claimed))
         reads, waiting = free(m, "reads"), Signal()
         accepted = named(m, "accepted", offer.valid & offer.ready)
+        has_room = Mux(reads, dut.rooms.read, dut.rooms.write & ~(claim.valid & ~claim.returns_data))
         m.d.comb += [
             claim.finished.eq(1),
             dut.arriving.eq(claim.valid),
-            offer.ready.eq(fairly(m, "accepts", offer.valid, 1)),
+            dut.defers_reads.eq(free(m, "in_write_batch")),
+            offer.ready.eq(free(m, "accepts")),
         ]
         m.d.sync += [
-            claim.valid.eq(free(m, "claims") & Mux(reads, dut.rooms.read, dut.rooms.write)),
+            claim.valid.eq(free(m, "claims") & has_room),
             claim.returns_data.eq(reads),
             dut.take.valid.eq(accepted),
             dut.take.index.eq(offer.payload),
@@ -207,24 +208,41 @@ class OffersCome(Harness):
                 | claim.valid & (dut.claimed == watched)
             ),
         ]
-        waits_at_most(m, "a_done_slot_is_offered_soon", waiting, 6 * len(dut.done))
+        promises = ~offer.valid | offer.ready, ~dut.defers_reads
+        waits_for_rounds(m, "a_done_slot_is_offered", waiting, 4 * len(dut.done), *promises)
+
+
+class OffersAreTaken(Harness):
+    """A port takes each pseudo-channel's offer, among any others and ordered answers, if its queue moves."""
+
+    freed = wires_of("answer_order", "next_is_done")
+
+    def build(self, m: Module) -> None:
+        m.submodules.dut = dut = AnswerOrder(self.device)
+        pcs, favoured = len(dut.offers), Signal.like(dut.favoured, init=1)
+        watched = 1 << any_constant(m, "watched_pc", log2(pcs))
+        m.d.comb += [dut.due.ready.eq(free(m, "ready")), dut.favoured.eq(favoured)]
+        m.d.sync += dut.offers.eq(dut.offers & ~dut.offer_taken | free(m, "new_offers", pcs))
+        with m.If(dut.offers.any() | free(m, "others_have_offers")):
+            m.d.sync += favoured.eq(favoured.rotate_left(1))
+        waiting = overlaps(dut.offers & ~dut.offer_taken, watched)
+        waits_for_rounds(m, "an_offer_is_taken", waiting, 2 * pcs * pcs, dut.due.ready)
 
 
 class AnswersLeave(Harness):
     """Answers leave once, in the order that they fell due, with their own data, however they are fetched.
 
-    While one is inside, some answer is on offer every few cycles, so each waits a bounded time for a port
-    whose user takes them.
+    As long as the oldest is fetched and the user takes answers, none stays.
     """
 
     by_reachability = True
 
     def build(self, m: Module) -> None:
-        m.submodules.dut = dut = ResponseQueue(self.device, window=2, lines=4)
+        m.submodules.dut = dut = ResponseQueue(self.device, window=2, lines=3)
         due, response = dut.due, dut.response
         leaves = named(m, "leaves", response.valid & response.ready)
         marks, inside = follow_mark(m, "answers", due.valid & due.ready, leaves, response.tag[0], 6)
-        _any_arbiter(m, dut.candidates)
+        promises = _any_arbiter(m, dut.candidates), response.ready | ~response.valid
         low, high = Signal(), Signal()
         m.d.sync += [low.eq(dut.take[0]), high.eq(low)]
         m.d.comb += [
@@ -237,25 +255,4 @@ class AnswersLeave(Harness):
         ]
         halves = Cat(response.data[0], response.data[len(response.data) // 2 + 1])
         implies(m, "the_data_is_its_own", response.valid, halves == when(response.tag[0], 0b11))
-        waits_at_most(m, "an_answer_comes_soon", inside & ~response.valid, 6)
-
-
-class PortsTakeTurns(Harness):
-    """A port's oldest entry is chosen soon, if no buffer is closed for two cycles running."""
-
-    def build(self, m: Module) -> None:
-        m.submodules.dut = dut = CrossbarArbiter(self.device.geometry, 2)
-        m.d.comb += dut.open.eq(Cat(fairly(m, f"open{pc}", Const(1), 1) for pc in range(2)))
-        for index, port in enumerate(dut.port):
-            oldest, waiting = Signal(2, name=f"oldest{index}"), Signal(name=f"waiting{index}")
-            with m.If(~waiting | port.chosen[0]):
-                m.d.sync += [waiting.eq(free(m, f"offers{index}")), oldest.eq(free(m, f"next{index}", 2))]
-            younger = free(m, f"younger{index}", 3)
-            m.d.comb += [
-                port.insists.eq(waiting),
-                port.ready.eq(Cat(waiting, waiting & younger[2])),
-                port.needs_buffer.eq(Cat(oldest[1], younger[1])),
-                port.pc[0].eq(oldest[0]),
-                port.pc[1].eq(younger[0]),
-            ]
-            waits_at_most(m, f"port{index}_is_served", waiting & ~port.chosen[0], 2 * len(dut.port))
+        waits_for_rounds(m, "the_next_answer_leaves", inside & ~leaves, 7, *promises)

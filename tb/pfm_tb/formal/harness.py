@@ -2,11 +2,11 @@
 
 from typing import Any, ClassVar
 
-from amaranth import Module, Mux, Signal, Value
+from amaranth import Cat, Module, Mux, Signal, Value
 from amaranth.asserts import AnyConst, AnySeq
 
 from pfm_hw.assertions import always
-from pfm_hw.lib.bitwise import named
+from pfm_hw.lib.bitwise import named, when
 from pfm_hw.lib.block import Block
 from pfm_spec.device import Device
 from pfm_spec.hardware.timing_registers import timer_name, timer_values, timing_registers
@@ -97,6 +97,20 @@ def cycles_waited(m: Module, name: str, waiting: Value, most: int) -> Signal:
 def waits_at_most(m: Module, name: str, waiting: Value, cycles: int) -> None:
     count = cycles_waited(m, name, waiting, cycles + 1)
     always(m, name, count <= cycles, count == (cycles + 1) // 2)
+
+
+def waits_for_rounds(m: Module, name: str, waiting: Value, rounds: int, *promises: Value) -> None:
+    """``waiting`` lasts at most that many *rounds*. One ends once each of ``promises`` has held in it.
+
+    A promise may take any time. So if another proof bounds that time, this wait is bounded too.
+    """
+    kept, count = Signal(len(promises), name=f"{name}_kept"), Signal(range(rounds + 2), name=f"{name}_rounds")
+    now = named(m, f"{name}_kept_now", kept | Cat(promises))
+    m.d.sync += [
+        kept.eq(when(waiting & ~now.all(), now)),
+        count.eq(when(waiting, count + (now.all() & (count <= rounds)))),
+    ]
+    always(m, name, count <= rounds, count == (rounds + 1) // 2)
 
 
 def deadline(m: Module, name: str, waiting: Value, cycles: int) -> None:

@@ -7,7 +7,16 @@ from typing import Any
 from pfm_spec.device import Device
 from pfm_spec.device_file import override
 from pfm_spec.presets import PRESETS
-from pfm_tb.formal import blocks, buffer, front_end, progress, pseudo_channel, real_scheduler, scheduler
+from pfm_tb.formal import (
+    blocks,
+    buffer,
+    crossbars,
+    front_end,
+    progress,
+    pseudo_channel,
+    real_scheduler,
+    scheduler,
+)
 from pfm_tb.formal.flow import Proved, prove
 from pfm_tb.formal.harness import Harness
 
@@ -80,6 +89,7 @@ PROOFS = {
     "answers_keep_order": Proof(front_end.AnswersKeepOrder, _FEW_TICKETS),
     "lanes_keep_order": Proof(front_end.LanesKeepOrder),
     "offers_come": Proof(front_end.OffersCome),
+    "offers_are_taken": Proof(front_end.OffersAreTaken, _with(geometry={"channels": 2})),
     "requests": Proof(pseudo_channel.RequestsProof, _with(unit={"nRED": 0})),
     "npu_keeps_requests": Proof(real_scheduler.NpuKeepsRequests),
     "pim_keeps_requests": Proof(real_scheduler.PimKeepsRequests),
@@ -87,8 +97,9 @@ PROOFS = {
     "engines_get_on": Proof(progress.EnginesGetOn),
     "runs_start": Proof(progress.RunsStart),
     "answers_leave": Proof(front_end.AnswersLeave),
-    "puts_and_takes": Proof(buffer.PutsAndTakes),
+    "writes_get_a_turn": Proof(buffer.WritesGetATurn),
     "lane_keeps_words": Proof(buffer.LaneKeepsWords),
-    "ports_take_turns": Proof(front_end.PortsTakeTurns, _with(geometry={"channels": 8})),
+    "requests_get_in": Proof(crossbars.RequestsGetIn, _with(geometry={"channels": 4})),
+    "answers_get_out": Proof(crossbars.AnswersGetOut, _with(geometry={"channels": 8})),
     "sides_take_turns": Proof(blocks.SidesTakeTurns),
 }
