@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from pfm_spec.device import Device
 from pfm_spec.errors import CheckError
-from pfm_spec.hardware.spacings import SPACINGS, Spacing
+from pfm_spec.hardware.spacings import Spacing, spacings_of
 from pfm_spec.hardware.timing_registers import timer_name, timing_registers
 from pfm_spec.timing_rules import Scope
 from pfm_tb.checks.job import set_bits
@@ -22,7 +22,7 @@ class SpacingCheck(Listener):
         self._geometry, self._registers = device.geometry, registers
         self._timers = {timer_name(register): register for register in timing_registers(device)}
         self._offsets = {register.offset for register in self._timers.values()}
-        self._spacings = [spacing for spacing in SPACINGS if spacing.scope != Scope.OTHER_RANK]
+        self._spacings = [spacing for spacing in spacings_of(device) if spacing.scope != Scope.OTHER_RANK]
         # The cycles of the latest earlier commands, by spacing, pseudo-channel, and bank or group.
         self._latest = defaultdict[tuple[int, int, int], deque[int]](deque)
         self._cycle = self._settled = 0
