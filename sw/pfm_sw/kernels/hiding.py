@@ -17,8 +17,8 @@ from pfm_sw.kernels.pim_requests import Integers
 BEFORE_ALL_RUNS = -1
 _LOADS, _READS = 0, 1
 # Chosen on the RTL: the share of a run's free cycles that transfers may take, and the clocks that are left
-# for the next run's control words.
-_SHARE, _CONTROL_CLOCKS = 0.9, 12
+# for the next run's control words and for turning the bus.
+_SHARE, _CONTROL_CLOCKS = 0.9, 24
 
 
 class Windows(NamedTuple):
@@ -27,6 +27,7 @@ class Windows(NamedTuple):
     after: Integers
     before: Integers
     bursts: Integers
+    masks: Integers
 
 
 def hide(
@@ -37,22 +38,22 @@ def hide(
     ``latency`` is from a run's last command until its registers are free.
     """
     t, geometry = device.timing, device.geometry
-    after, before, bursts = map(np.concatenate, zip(loads, reads, strict=True))
+    after, before, bursts, masks = map(np.concatenate, zip(loads, reads, strict=True))
     is_read = np.arange(len(after)) >= len(loads.after)
     # A port takes one request a cycle, for its pseudo-channels in turn. MACs take cycles from the transfers.
     clocks = np.maximum(bursts * t.nBL, CLOCKS_PER_CYCLE * geometry.pcs // geometry.ports)
     room = _SHARE * (run_clocks - CLOCKS_PER_CYCLE * commands) - _CONTROL_CLOCKS
-    turning = np.array([t.nRTW + device.unit.nRED, t.nCWL + t.nWTRL])
-    due = np.lexsort((after, before, is_read))
+    # Transfers with one mask follow each other, since a new one takes the row bus for its control words.
+    due = np.lexsort((masks, after, before, is_read))
     queue = np.zeros(len(room) + len(due), np.int64)
-    _fill(after[due], before[due], clocks[due], len(loads.after), room, turning, latency, queue)
+    _fill(after[due], before[due], clocks[due], len(loads.after), room, latency, queue)
     return np.append(np.arange(len(room)), len(room) + due)[queue]
 
 
 @compiled()
 def _fill(
     after: Integers, before: Integers, clocks: Integers, loads: int, room: NDArray[np.float64],
-    turning: Integers, latency: int, queue: Integers,
+    latency: int, queue: Integers,
 ) -> None:  # fmt: skip
     """The transfers are the loads and then the reads, each in the order in which they are due."""
     runs, queued, direction = len(room), 0, _LOADS
@@ -73,7 +74,7 @@ def _fill(
                 if kind == NONE:
                     break
                 head = heads[kind]
-                start = max(used + turning[kind] * (kind != direction), latency * (after[head] == run - 1))
+                start = max(used, latency * (after[head] == run - 1))
                 if before[head] > run + 1 and start > room[run]:
                     break
                 queue[queued], queued = runs + head, queued + 1

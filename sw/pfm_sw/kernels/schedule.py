@@ -12,6 +12,7 @@ works through an example.
 """
 
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -71,18 +72,17 @@ class Turns(NamedTuple):
         return turns
 
 
-def _panel_by_panel(
-    visits: Integers, panels: Integers, geometry: Geometry, full_rows_first: bool
-) -> Integers:
+def _row_by_row(visits: Integers, panels: Integers, geometry: Geometry, *keys: Integers) -> Integers:
     """An order for steps in which each panel's vectors are needed once, wherever its pages lie.
 
-    A row that two panels share comes between them.
+    A row that two panels share comes between them. A panel's rows are sorted by the least of each of
+    their steps' ``keys``, the first of which counts most.
     """
     firsts = np.flatnonzero(changes(visits[None]))
-    steps = np.diff(firsts, append=len(visits))
     middle = np.minimum.reduceat(panels, firsts) + np.maximum.reduceat(panels, firsts)
-    fullness = (-steps if full_rows_first else steps).repeat(steps)
-    return np.lexsort((panels, visits, fullness, middle.repeat(steps), visits // geometry.rows))
+    of_rows = *(np.minimum.reduceat(key, firsts) for key in reversed(keys)), middle
+    of_steps = (key.repeat(np.diff(firsts, append=len(visits))) for key in of_rows)
+    return np.lexsort((panels, visits, *of_steps, visits // geometry.rows))
 
 
 class KernelSchedule:
@@ -99,7 +99,9 @@ class KernelSchedule:
     ) -> None:  # fmt: skip
         self._device, self._plan, self._cells = device, plan, cells
         # Full rows show best which vectors belong together.
-        order = _panel_by_panel(visits, panels, device.geometry, full_rows_first=True)
+        _, visit_of_step, steps = np.unique(visits, return_inverse=True, return_counts=True)
+        fullness, in_order = steps[visit_of_step], partial(_row_by_row, visits, panels, device.geometry)
+        order = in_order(-fullness)
         set_of_step, sweep_of_set = np.zeros((2, len(lines)), np.int64)
         sets = np.full(lines.shape, NONE)
         count = lockstep.form_vector_sets(
@@ -111,7 +113,9 @@ class KernelSchedule:
 
         sweeps, masks = sweep_of_set[set_of_step], (lines != NONE) @ (1 << np.arange(lines.shape[1]))
         # The last row has the most transfers to hide, so it should be a full one.
-        order = _panel_by_panel(visits, panels, device.geometry, full_rows_first=False)
+        # Rows that need the same sets follow each other, which leaves time to load the others'.
+        first_use = np.unique(set_of_step[in_order(fullness)], return_index=True)[1]
+        order = in_order(first_use[set_of_step], fullness)
         # Within a row the widest masks go first, because a narrower one needs no new activate.
         keys = (
             masks[order],
@@ -157,8 +161,11 @@ class KernelSchedule:
 
     def _cuts_for_hand_overs(self) -> Integers:
         """Where a vector slot changes hands in a hurry, short runs need it later."""
-        freed, needed = np.append(self._sets.last_step + 1, 0)[self._sets.previous], self._sets.first_step
-        return np.asarray(np.maximum(needed - needed % _SHORT_RUN, freed)[needed - freed < _HURRIED_STEPS])
+        needed, previous = self._sets.first_step, self._sets.previous
+        row_ends = np.append(np.flatnonzero(changes(self._cells.row[None, self._leaders])), len(self.lines))
+        unused = np.append(self._sets.last_step + 1, 0)[previous]
+        freed = row_ends[np.searchsorted(row_ends, unused)]  # see ``_idle_between``
+        return np.asarray(np.maximum(needed - needed % _SHORT_RUN, unused)[needed - freed < _HURRIED_STEPS])
 
     def partials(self) -> Integers:
         """For each step and bank: the entry of ``results.ids``, flattened, that its work ends up in."""
@@ -242,7 +249,7 @@ class KernelSchedule:
             self._cells, self._leaders[0], Op.READ if are_results else Op.LOAD, instruction,
             banks=masks, uses=1 << registers, commands=bursts,
         )  # fmt: skip
-        return requests, Windows(*between, bursts)
+        return requests, Windows(*between, bursts, masks)
 
     def _runs(self, single_bank: bool) -> tuple[Requests, Integers]:
         """Their requests, and the run that each belongs to."""

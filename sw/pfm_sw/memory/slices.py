@@ -45,8 +45,7 @@ def slices_of(mapping: Mapping, width_bits: int, kv_cache: bool) -> Slices:
     slice_of = np.zeros(1, np.int64)
     for image in down:
         slice_of = np.append(slice_of, slice_of ^ steps.reduce(image & (pc | column)))
-    _, first_place, number = np.unique(slice_of, return_index=True, return_inverse=True)
-    places, count = np.argsort(first_place[number], kind="stable"), len(first_place)
+    places, count = np.argsort(slice_of, kind="stable"), len(np.unique(slice_of))  # in the order of columns
     return Slices(places, len(places) // count, width_bits) if count > 1 else IN_ADDRESS_ORDER
 
 

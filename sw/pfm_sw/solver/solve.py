@@ -9,6 +9,7 @@ from pfm_spec.mapping import Mapping, default_mapping
 from pfm_spec.support.cache import remembered, source_digest
 from pfm_spec.support.user_files import file_instead_of
 from pfm_sw.solver import baselines, objective, paper
+from pfm_sw.solver.columns import with_tidy_columns
 from pfm_sw.solver.layout import from_roles
 from pfm_sw.solver.mapping_file import read_mapping
 from pfm_sw.solver.problem import Problem
@@ -37,7 +38,8 @@ def candidates(problem: Problem, count: int) -> list[Mapping]:
     starts = [from_roles(problem.device.geometry, roles) for roles in objective.program(problem).solve(count)]
     if problem.usage.kv_cache:  # it is only streamed, and its slabs must be alike, so the program is enough
         return starts
-    return [improve(problem, weighted_readings(problem), start, seed) for seed, start in enumerate(starts)]
+    found = (improve(problem, weighted_readings(problem), start, seed) for seed, start in enumerate(starts))
+    return [with_tidy_columns(mapping, problem.width_bits) for mapping in found]
 
 
 def solve_afresh(problem: Problem, name: str = "solved") -> Mapping:
