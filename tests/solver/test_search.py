@@ -16,6 +16,7 @@ from pfm_sw.kernels.transfer import read_stream
 from pfm_sw.memory import Allocator
 from pfm_sw.memory.frames import footprint_of
 from pfm_sw.solver import npu_model, objective
+from pfm_sw.solver.columns import with_tidy_columns
 from pfm_sw.solver.layout import from_roles
 from pfm_sw.solver.problem import Problem, Usage, parse_tile
 from pfm_sw.solver.readings import STREAM, TILE_FAMILY, ReadPattern, weighted_readings
@@ -45,7 +46,8 @@ def test_it_improves_on_the_program_and_colours_pages_only_for_several_readers(p
     assert footprint_of(found) == footprint_of(start)
     above_page = geometry.location.unpack(np.bitwise_xor(found.images, start.images)[problem.page_bits :])
     reached = {name for name, values in above_page.items() if values.any()}
-    assert reached <= {"bank", "group", "rank", "pc"}
+    assert reached <= {"bank", "group", "rank"} or "pc" in reached  # each PC numbers its columns its own way
+    assert "row" not in reached
     assert problem.usage.tile or "pc" not in reached
     assert not problem.usage.one_rank or "rank" not in reached
     assert problem.device == TINY or bool(reached) != problem.usage.one_reader
@@ -70,6 +72,34 @@ def test_a_readings_bits_change_in_the_order_of_the_real_read(tile, in_step):
     placement = allocator.placement(allocator.allocate(256, 1024, DType.float16, "ianus"))
     lines = read_stream(placement, "tile", tile, in_step).requests["line"]
     assert [1 << bit for bit in ReadPattern(tile, in_step).order(4, 12)] == [lines[1 << n] for n in range(12)]
+
+
+@pytest.mark.parametrize("width_bits", range(6))
+def test_tidy_columns_change_only_the_order_of_steps_and_put_equal_operands_together(
+    width_bits, random_mapping
+):
+    geometry = TINY.geometry
+    before = random_mapping(geometry, np.random.default_rng(width_bits))
+    after = with_tidy_columns(before, width_bits)
+    addresses = 128 * np.arange(1 << 13)
+    old, new = (geometry.location.unpack(mapping.locate(addresses)) for mapping in (before, after))
+    assert all((old[name] == new[name]).all() for name in old if name != "column")
+    renamings = set(zip(old["pc"], old["column"], new["column"], strict=True))
+    assert len(renamings) == len(set(zip(old["pc"], old["column"], strict=True)))
+    a_row = geometry.location.pack(column=np.arange(geometry.lines_per_row))
+    operands = after.address_of(a_row) // 128 % (1 << width_bits)
+    assert np.count_nonzero(np.diff(operands)) == len(set(operands)) - 1
+
+
+@pytest.mark.parametrize(
+    ("tile", "straddles", "sideways"), [((8, 256), 1, False), ((8, 256), 2, False), ((4, 512), 1, True)]
+)
+def test_a_straddling_tiles_halves_differ_in_the_bits_of_its_carry(tile, straddles, sideways):
+    rows, lines = tile[0], tile[1] // 128
+    half = lines // 2 if sideways else rows // 2 << 4
+    boundary = 2 * half << straddles - 1
+    first, end = ReadPattern(tile, straddles=straddles, sideways=sideways).carry(4)
+    assert (boundary - half) ^ boundary == (1 << end) - (1 << first)
 
 
 @pytest.mark.parametrize("text", ["64x512", " 64 X 512B", "64,512", (64, 512), [np.int64(64), 512]])

@@ -51,15 +51,17 @@ def widest_bits(geometry: Geometry, solved: bool, usage: Usage = DEFAULT_USAGE) 
     """Solved panels are narrow enough that each bank needs few operands; others may fill a page.
 
     A wider panel gives fewer partial sums, but a stripe must have as many rows as a tile, and a page as
-    many as the tiles that are read in step.
+    many as the tiles that are read in step. A height that is no power of two gets four times as many, so
+    that few tiles straddle two stripes.
     """
     page_bits = log2(geometry.page_bytes) - LINE_BITS
     spread = max(log2(geometry.pcs * geometry.mapped.banks) - 1, 2)
     tile_rows = 1 if usage.kv_cache else usage.tile[0] if usage.tile else _ROWS_FOR_ANY_TILE
-    for_tile = log2(geometry.mapped.stripe_bytes // LINE_BYTES) - log2(tile_rows)
+    is_odd = tile_rows.bit_count() > 1
+    for_tile = log2(geometry.mapped.stripe_bytes // LINE_BYTES) - log2(tile_rows) - 2 * is_odd
     if usage.tile and not (usage.one_reader or usage.kv_cache):
         for_tile = min(for_tile, page_bits - log2(IN_STEP * tile_rows))
-    for_tile = max(for_tile, _NARROWEST_FOR_A_TILE_BITS)
+    for_tile = max(for_tile, _NARROWEST_FOR_A_TILE_BITS - is_odd)
     return min(page_bits, WIDEST_SOLVED_BITS, spread, for_tile) if solved else page_bits
 
 

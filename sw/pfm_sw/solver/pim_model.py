@@ -74,16 +74,14 @@ def pim_clocks(spread: Spread, kernel: KernelModel, ends: float) -> tuple[float,
     return busy + later - hidden + ends * (start + end + kernel.latency), vectors + kernel.passes * scalars
 
 
-def opening_clocks(device: Device, spread: Spread, kernel: KernelModel, ends: float) -> float:
-    """What a prediction adds to ``pim_clocks``: time that hardly differs between good mappings.
+def rank_turn_clocks(device: Device, spread: Spread, kernel: KernelModel) -> float:
+    """What a prediction adds to ``pim_clocks`` where ranks take turns. It hardly differs between mappings.
 
-    The rows that were open must be closed first. Where ranks take turns, a panel starts within a visit, and
-    about every other rank needs a load of its own.
+    A panel starts within a visit, and about every other rank needs a load of its own.
     """
     turns = kernel.ranks_in_turn
     loads = kernel.passes * kernel.vector_lines << spread.step_vectors + spread.bank_vectors
-    in_turn = (turns - 1) * (device.pim_row_clocks / turns + loads * kernel.line_clocks / 2)
-    return ends * (device.timing.row_change_clocks + CLOCKS_PER_CYCLE * PIPELINE) + in_turn
+    return (turns - 1) * (device.pim_row_clocks / turns + loads * kernel.line_clocks / 2)
 
 
 def bound_clocks(device: Device, lines: int) -> float:

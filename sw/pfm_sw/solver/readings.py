@@ -10,16 +10,17 @@ from pfm_spec.device import LINE_BYTES
 from pfm_sw.kernels.transfer import DEFAULT_TILE, Tile
 from pfm_sw.solver.problem import Problem
 
+_TALLEST = 256
 # Without a tile to go by: the corners and the middle of what GEMM kernels use.
 TILE_FAMILY = (
-    *product((16, 256), (128, 256, 512, 1024)),
+    *product((16, _TALLEST), (128, 256, 512, 1024)),
     *product((32, 64, 128), (128,)),
     DEFAULT_TILE,
 )
 
 IN_STEP = 16  # tiles that as many cores read at once
 READERS = 4
-_READERS_DRIFT = 16  # lines: they get out of each other's way by about that many
+_READERS_DRIFT = 64  # lines: they get out of each other's way by about that many
 _BURST_BITS = log2(4096 // LINE_BYTES)
 COLOURED_PAGE_BITS = 4  # the page-number bits that are chosen freely; higher ones repeat them
 
@@ -36,6 +37,18 @@ class ReadPattern:
     in_step: int = 1  # tiles, one below the other, that give a line each in turn
     readers_apart: int | None = None  # READERS streams at once, which start 2 ** this lines apart
     in_bursts: bool = False  # one stream, dealt to READERS ports in AXI's longest bursts
+    # The tile is out of line: going from one half of it to the other carries into this many more bits.
+    straddles: int = 0
+    sideways: bool = False  # those halves lie side by side, not one below the other
+
+    def carry(self, width_bits: int) -> tuple[int, int]:
+        """The address bits, from and until, that all change between the tile's halves."""
+        if not self.tile or not self.straddles:
+            return 0, 0
+        rows, row_bytes = self.tile
+        half = (_bits(row_bytes / LINE_BYTES) if self.sideways else width_bits + _bits(rows)) - 1
+        end = half + 1 + self.straddles
+        return half, min(end, width_bits) if self.sideways else end
 
     def order(self, width_bits: int, bits: int) -> list[int]:
         """The low ``bits`` line address bits, from the fastest to change to the slowest."""
@@ -54,6 +67,12 @@ class ReadPattern:
 
 Readings = dict[ReadPattern, float]  # each with its weight
 STREAM = ReadPattern()
+# Tall tiles whose sizes are no power of two read like these. Their halves should not need the same banks.
+_STRADDLING = [
+    ReadPattern((_TALLEST, row_bytes), straddles=bits, sideways=sideways)
+    for row_bytes, sideways in ((256, False), (1024, False), (512, True))
+    for bits in (1, 2)
+]
 
 
 def _shared(weight: float, readings: Iterable[ReadPattern]) -> Readings:
@@ -61,9 +80,9 @@ def _shared(weight: float, readings: Iterable[ReadPattern]) -> Readings:
     return dict.fromkeys(distinct, weight / len(distinct))
 
 
-def _pieces(size: int) -> list[int]:
-    """A size that is no power of two straddles the blocks of any mapping, and reads them in such pieces."""
-    return sorted({size & -size, 1 << size.bit_length() - 1, 1 << log2(size)})
+def _nearest(size: int) -> list[int]:
+    """The powers of two on either side."""
+    return sorted({1 << size.bit_length() - 1, 1 << log2(size)})
 
 
 def weighted_readings(problem: Problem) -> Readings:
@@ -71,17 +90,22 @@ def weighted_readings(problem: Problem) -> Readings:
     usage = problem.usage
     if usage.kv_cache:
         return {STREAM: 1}
+    stripe_bits = log2(problem.device.geometry.mapped.stripe_bytes // LINE_BYTES)
+    distances = range(min(stripe_bits, problem.page_bits), problem.page_bits + COLOURED_PAGE_BITS - 1)
+    several = _shared(1 / 2, (ReadPattern(readers_apart=n) for n in distances))
     if usage.tile:
-        heights, widths = map(_pieces, usage.tile)
-        tiles = _shared(4, map(ReadPattern, product(heights, widths)))
-        several = {ReadPattern(usage.tile, IN_STEP): 1.0}
+        rows, row_bytes = usage.tile
+        # A width that is no power of two is read in pieces, down to the largest power that divides it.
+        widths = sorted({row_bytes & -row_bytes, *_nearest(row_bytes)})
+        tiles = _shared(4, map(ReadPattern, product(_nearest(rows), widths)))
+        if len(tiles) == 1:  # others are out of line with each other, so no colours could keep them apart
+            several = {ReadPattern(usage.tile, IN_STEP): 1.0}
     else:
-        stripe_bits = log2(problem.device.geometry.mapped.stripe_bytes // LINE_BYTES)
-        distances = range(min(stripe_bits, problem.page_bits), problem.page_bits + COLOURED_PAGE_BITS - 1)
-        tiles = _shared(1, map(ReadPattern, TILE_FAMILY))
-        several = _shared(1 / 2, (ReadPattern(readers_apart=n) for n in distances))
+        tiles = _shared(1, map(ReadPattern, TILE_FAMILY)) | {ReadPattern(DEFAULT_TILE): 1 / 2}
         if problem.width_bits >= _BURST_BITS:  # a narrower panel's rows hold no whole burst
             several[ReadPattern(in_bursts=True)] = 1 / 2
+        if problem.width_bits + _bits(_TALLEST) > stripe_bits:  # only colours can part a tile's stripes
+            several |= _shared(1 / 2, _STRADDLING)
     return {STREAM: 4.0} | tiles | ({} if usage.one_reader else several)
 
 

@@ -32,7 +32,7 @@ _TERM_COST = 1e-5  # of one more address bit in a XOR term: it only decides betw
 _TRIALS_FOR_A_PAIR_OF_BITS, _TRIALS_AMONG_PERMUTATIONS = 140, 2_000
 # The stream's weight walls off some good mappings, so some searches begin with only a share of it.
 _STREAM_SHARES = 1 / 2, 1 / 4, 1 / 8
-# In units of cost, which is about 6 for a perfect mapping. The coldest trials only simplify the terms.
+# In units of cost, which is about 9 for a perfect mapping. The coldest trials only simplify the terms.
 _HOTTEST, _COLDEST = 0.03, _TERM_COST / 10
 _HOTTER_AMONG_PERMUTATIONS = 30  # whose costs lie further apart
 
@@ -51,6 +51,7 @@ class Objective(NamedTuple):
     masks: Integers
     width_bits: int
     orders: Integers  # for each reading
+    carries: Integers
     reading_weights: NDArray[np.float64]
     pace: npu_model.Pace
     kernels: tuple[pim_model.KernelModel, pim_model.KernelModel]
@@ -85,6 +86,7 @@ def _objective(problem: Problem, readings: Readings, bits: int) -> Objective:
     return Objective(
         features.level_masks(geometry), problem.width_bits,
         np.array(orders, np.int64),
+        np.minimum([reading.carry(problem.width_bits) for reading in readings], bits),
         np.array(list(readings.values()), float), npu_model.cautious_pace(problem.device),
         both_kernels, np.array([(lines, log2(lines)) for lines in sizes]), clock_weights,
     )  # fmt: skip
@@ -103,6 +105,13 @@ def _pim_cost(objective: Objective, images: Integers, scratch: Any) -> float:
 
 
 @inner
+def _carry(images: Integers, first: int, end: int) -> None:
+    """Make the bit ``first`` change those up to ``end`` with it. A second call undoes that."""
+    for bit in range(first + 1, end):
+        images[first] ^= images[bit]
+
+
+@inner
 def _cost(objective: Objective, images: Integers, limit: float, scratch: Any) -> float:
     """It stops counting once the cost is sure to pass ``limit``."""
     # No reading takes less than the pins' time.
@@ -113,7 +122,10 @@ def _cost(objective: Objective, images: Integers, limit: float, scratch: Any) ->
     for reading in range(len(objective.orders)):
         if cost < limit:
             order = objective.orders[reading]
+            first, end = objective.carries[reading, 0], objective.carries[reading, 1]
+            _carry(images, first, end)
             time = npu_model.walk_time(objective.pace, images, order, objective.masks, scratch)
+            _carry(images, first, end)
             cost += objective.reading_weights[reading] * (_reading_cost(time) - 1)
     return cost
 

@@ -8,7 +8,7 @@ from pfm_spec.mapping import Mapping
 from pfm_sw.kernels.transfer import DEFAULT_TILE
 from pfm_sw.solver.features import Spread, images_of, spread_of
 from pfm_sw.solver.npu_model import npu_utilization
-from pfm_sw.solver.pim_model import KernelModel, bound_clocks, kernel_for, opening_clocks, pim_clocks
+from pfm_sw.solver.pim_model import KernelModel, bound_clocks, kernel_for, pim_clocks, rank_turn_clocks
 from pfm_sw.solver.problem import Problem, Usage
 from pfm_sw.solver.readings import STREAM, ReadPattern
 
@@ -80,5 +80,5 @@ def predict(problem: Problem, mapping: Mapping, rows: int, share: float = 1) -> 
         for reading in (STREAM, ReadPattern(problem.usage.tile or DEFAULT_TILE))
     )
     spread = spread_in(problem, mapping, rows)
-    opening = opening_clocks(device, spread, kernels(problem)[0], share) / bound_clocks(device, lines)
-    return Utilization(stream, tile, 1 / (1 / pim_share(problem, spread, lines, share) + opening))
+    in_turn = rank_turn_clocks(device, spread, kernels(problem)[0]) / bound_clocks(device, lines)
+    return Utilization(stream, tile, 1 / (1 / pim_share(problem, spread, lines, share) + in_turn))
