@@ -25,12 +25,19 @@ from pfm_sw.kernels.elements import random_elements
 from pfm_sw.kernels.transfer import OUTSTANDING_LINES, line_requests, read_stream
 
 IMAGES = Path(__file__).resolve().parents[1] / "docs" / "images"
-SHAPES = (1024, 4096), (2048, 2048), (1024, 5120), (768, 11008), (4096, 1024)
+SHAPES = (
+    (1024, 4096), (2048, 2048), (1024, 5120), (768, 11008), (4096, 1024), (1536, 4608), (2304, 2304),
+    (960, 5632), (2048, 6144), (512, 14336), (5504, 2048),
+)  # fmt: skip
+TILED_SHAPES = (1024, 4096), (2304, 2304)
 TILES = [(rows, size) for rows in (16, 32, 64, 128, 256) for size in (128, 256, 512, 1024)]
-ODD_TILES = (48, 384), (96, 128), (192, 640)
-# No weight or constant of the solver was chosen on these. Most have heights that are no power of two.
-OTHER_SHAPES = (1536, 4608), (2304, 2304), (960, 5632), (2048, 6144), (512, 14336), (5504, 2048)
-OTHER_TILES = (20, 512), (56, 768), (120, 256), (176, 384), (208, 1024)
+ODD_TILES = (
+    (20, 512), (34, 128), (48, 384), (56, 768), (58, 896), (96, 128), (120, 256), (137, 640), (176, 384),
+    (192, 640), (208, 1024), (221, 768),
+)  # fmt: skip
+# No weight or constant was chosen on these.
+HELD_OUT_SHAPES = (1280, 3584), (1408, 5120), (2560, 2560), (3584, 1536), (1024, 7168), (4096, 2880)
+HELD_OUT_TILES = (np.random.default_rng(1).integers((16, 1), (257, 9), (10, 2)) * (1, LINE_BYTES)).tolist()
 TRACE_LINES = 1 << 17
 
 
@@ -89,25 +96,25 @@ def against(case, figures, target):
 @table(exact=True)
 def masters():
     yield "case", "runs", "least", "median", "most", "target"
-    shapes = SHAPES + OTHER_SHAPES
+    shapes = SHAPES + HELD_OUT_SHAPES
     yield against("one stream", [read(shape) for shape in shapes], 0.99)
     even = [shape for shape in shapes if shape[0].bit_count() == 1]
     yield against("four readers, a quarter each of 2^n rows", [four_readers(shape) for shape in even], 0.90)
     yield against(
         "the same, other heights", [four_readers(each) for each in shapes if each not in even], 0.90
     )
-    for name, tiles in (
-        ("tiles, each size a power of two", TILES),
-        ("tiles of other sizes", ODD_TILES + OTHER_TILES),
+    for name, its_shapes, tiles in (
+        ("tiles, each size a power of two", TILED_SHAPES, TILES),
+        ("tiles of other sizes", TILED_SHAPES, ODD_TILES),
+        ("tiles drawn at random, held out", HELD_OUT_SHAPES[:2], HELD_OUT_TILES),
     ):
-        cases = [(shape, tile) for shape in (SHAPES[0], OTHER_SHAPES[1]) for tile in tiles]
+        cases = [(shape, tuple(tile)) for shape in its_shapes for tile in tiles]
         yield against(name, [read(shape, pattern="tile", tile=tile) for shape, tile in cases], 0.85)
         told = [read(shape, tile, pattern="tile", tile=tile) for shape, tile in cases]
         yield against("the same, told to the solver", told, 0.93)
     for tile, target in (((64, 512), 0.90), ((128, 128), 0.70)):
         figures = [
-            read(shape, tile, pattern="tile", tile=tile, in_step=16)
-            for shape in ((2048, 2048), OTHER_SHAPES[3])
+            read(shape, tile, pattern="tile", tile=tile, in_step=16) for shape in ((2048, 2048), (2048, 6144))
         ]
         yield against("16 tiles of {} x {} B in step, told".format(*tile), figures, target)
     names = "sequential", "random lines", "two reads to a write"

@@ -9,16 +9,13 @@ from pfm_sim.measure.attention_run import run_attention
 from pfm_sim.operations import run
 from pfm_spec.presets import DEFAULT_PRESET, PRESETS
 
-# Outputs and inputs of layers of Llama 3, Qwen 2.5 and 3, Mistral, Gemma 3, Phi-3, GPT-OSS and DeepSeek.
+# Outputs and inputs of layers of DeepSeek, Gemma, GLM, GPT-2, GPT-OSS, Kimi, Llama, MiniMax, Mistral,
+# Mixtral, Nemotron, Phi-3 and Qwen.
 LAYERS = [
     (6144, 4096), (4096, 4096), (4096, 14336), (4608, 3584), (3584, 3584), (5120, 8192), (10240, 5120),
     (9216, 3072), (3072, 8192), (4096, 2560), (2560, 10240), (5120, 2880), (2880, 4096), (5760, 2880),
     (4096, 7168), (7168, 2048), (16384, 2048), (2048, 8192), (17920, 1536), (1536, 8960), (2816, 2048),
     (2048, 1408), (1536, 2048), (2048, 768), (3072, 2048),
-]  # fmt: skip
-# Nothing was tuned on these. They are all the other matrices with a part of 3 to 16 MiB in 25 configs of
-# DeepSeek, Gemma, GLM, GPT-2, GPT-OSS, Kimi, Llama, MiniMax, Mixtral, Nemotron and Qwen.
-HELD_OUT = [
     (256, 6144), (256, 7168), (384, 7168), (768, 3072), (1024, 2048), (1408, 2816), (1856, 2688),
     (2048, 2048), (2048, 2816), (2048, 4096), (2048, 10944), (2112, 7168), (2304, 768), (2560, 2048),
     (2624, 6144), (2688, 1856), (2688, 3712), (2688, 4096), (2816, 704), (2816, 2112), (2816, 4096),
@@ -29,7 +26,7 @@ HELD_OUT = [
     (10304, 2688), (12288, 1536), (12288, 2048), (16384, 512), (24576, 1536), (28672, 512), (32768, 512),
     (50257, 768),
 ]  # fmt: skip
-STACKS, MIB = 5, 1 << 20
+MIB = 1 << 20
 
 
 def _machine():
@@ -86,10 +83,14 @@ def _lone_product(system, shape, tile, launch=_after_a_read):
     return phase.utilization, _partial_sums(phase, shape[0])
 
 
+def _shares(stack_counts):
+    """A stack's share of each layer, where that is 3 to 16 MiB."""
+    shapes = {(-(-outputs // stacks), inputs): 0 for outputs, inputs in LAYERS for stacks in stack_counts}
+    return [shape for shape in shapes if 3 * MIB <= 2 * shape[0] * shape[1] <= 16 * MIB]
+
+
 @table(exact=True)
 def lone():
-    """Each layer whole and a stack's share of it, where that is 3 to 16 MiB."""
-
     def at_once(system, tensor, op, x):
         return run(system, op, tensor, x, device="pim")
 
@@ -102,9 +103,8 @@ def lone():
         "least on an idle stack",
         "partial sums an output, median",
     )
-    for kind, layers in (("tuned on", LAYERS), ("held out", HELD_OUT)):
-        shapes = [(rows, inputs) for outputs, inputs in layers for rows in (outputs, -(-outputs // STACKS))]
-        shapes = [shape for shape in shapes if 3 * MIB <= 2 * shape[0] * shape[1] <= 16 * MIB]
+    tuned = _shares((1, 5))
+    for kind, shapes in (("tuned on", tuned), ("held out", [x for x in _shares((6, 8)) if x not in tuned])):
         for name, tile in (("any", None), ("told 64x512", (64, 512))):
             system = _machine()
             shares, sums = np.transpose([_lone_product(system, shape, tile) for shape in shapes])
