@@ -46,9 +46,8 @@ def test_it_improves_on_the_program_and_colours_pages_only_for_several_readers(p
     assert footprint_of(found) == footprint_of(start)
     above_page = geometry.location.unpack(np.bitwise_xor(found.images, start.images)[problem.page_bits :])
     reached = {name for name, values in above_page.items() if values.any()}
-    assert reached <= {"bank", "group", "rank"} or "pc" in reached  # each PC numbers its columns its own way
+    assert "column" not in reached or "pc" in reached  # each PC numbers its columns its own way
     assert "row" not in reached
-    assert problem.usage.tile or "pc" not in reached
     assert not problem.usage.one_rank or "rank" not in reached
     assert problem.device == TINY or bool(reached) != problem.usage.one_reader
 

@@ -20,7 +20,8 @@ TILE_FAMILY = (
 
 IN_STEP = 16  # tiles that as many cores read at once
 READERS = 4
-_READERS_DRIFT = 64  # lines: they get out of each other's way by about that many
+# Lines by which readers get out of each other's way: mostly, and when they have few lines outstanding.
+_READERS_DRIFT, SHORT_DRIFT = 64, 16
 _BURST_BITS = log2(4096 // LINE_BYTES)
 COLOURED_PAGE_BITS = 4  # the page-number bits that are chosen freely; higher ones repeat them
 
@@ -36,6 +37,7 @@ class ReadPattern:
     tile: Tile | None = None
     in_step: int = 1  # tiles, one below the other, that give a line each in turn
     readers_apart: int | None = None  # READERS streams at once, which start 2 ** this lines apart
+    drift: int = _READERS_DRIFT
     in_bursts: bool = False  # one stream, dealt to READERS ports in AXI's longest bursts
     # The tile is out of line: going from one half of it to the other carries into this many more bits.
     straddles: int = 0
@@ -58,7 +60,7 @@ class ReadPattern:
             narrow, tall = min(width_bits, _bits(row_bytes / LINE_BYTES)), width_bits + _bits(rows)
             first = [*range(tall, tall + _bits(self.in_step)), *range(narrow), *range(width_bits, tall)]
         elif self.readers_apart is not None:
-            alone = min(_bits(_READERS_DRIFT), self.readers_apart)
+            alone = min(_bits(self.drift), self.readers_apart)
             first = [*range(alone), *range(self.readers_apart, self.readers_apart + _bits(READERS))]
         elif self.in_bursts:
             first = [*range(_BURST_BITS, _BURST_BITS + _bits(READERS))]

@@ -5,6 +5,7 @@ search starts from a program's optimum, and keeps the best mapping that it meets
 """
 
 import math
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -18,7 +19,7 @@ from pfm_spec.support.jit import compiled, inner
 from pfm_sw.solver import features, npu_model, pim_model
 from pfm_sw.solver.features import BANK, GROUP, PC, RANK, ROW, Integers
 from pfm_sw.solver.problem import Problem
-from pfm_sw.solver.readings import COLOURED_PAGE_BITS, STREAM, Readings
+from pfm_sw.solver.readings import COLOURED_PAGE_BITS, SHORT_DRIFT, STREAM, Readings
 from pfm_sw.solver.utilization import address_bits, kernels, weights
 
 # PIM's time is weighed over a large panel and a small one, so that one mapping serves every height. The
@@ -266,7 +267,24 @@ def improve(
         relaxed = readings | {STREAM: share * readings[STREAM]}
         rough = search(relaxed, start, trials, number)[1]
         found.append(search(readings, rough, trials, number))
-    return min(found, key=lambda each: each[0])[1]
+    return _part_close_readers(problem, readings, min(found, key=lambda each: each[0])[1])
+
+
+def _part_close_readers(problem: Problem, readings: Readings, mapping: Mapping) -> Mapping:
+    """Where a matrix row lies in only some PCs, readers that start together all want those.
+
+    So half of the stripes may swap their rows in pairs, which a tile or PIM hardly notices.
+    """
+    if not any(reading.readers_apart for reading in readings):
+        return mapping
+    images, location = mapping.images, mapping.geometry.location
+    stripe_bits = sum(not location.get(image, "row") for image in images[: problem.page_bits])
+    if stripe_bits <= problem.width_bits:
+        return mapping
+    above = (image ^ images[problem.width_bits] for image in images[stripe_bits:])
+    swapped = Mapping(mapping.geometry, (*images[:stripe_bits], *above))
+    close = {replace(reading, drift=SHORT_DRIFT): weight for reading, weight in readings.items()}
+    return min(mapping, swapped, key=partial(cost_of, problem, close))
 
 
 def best_order(problem: Problem, readings: Readings, start: Mapping) -> Mapping:
