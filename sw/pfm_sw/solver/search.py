@@ -19,7 +19,7 @@ from pfm_spec.support.jit import compiled, inner
 from pfm_sw.solver import features, npu_model, pim_model
 from pfm_sw.solver.features import BANK, GROUP, PC, RANK, ROW, Integers
 from pfm_sw.solver.problem import Problem
-from pfm_sw.solver.readings import COLOURED_PAGE_BITS, SHORT_DRIFT, STREAM, Readings
+from pfm_sw.solver.readings import COLOURED_PAGE_BITS, READERS, SHORT_DRIFT, STREAM, Readings
 from pfm_sw.solver.utilization import address_bits, kernels, weights
 
 # PIM's time is weighed over a large panel and a small one, so that one mapping serves every height. The
@@ -273,9 +273,10 @@ def improve(
 def _part_close_readers(problem: Problem, readings: Readings, mapping: Mapping) -> Mapping:
     """Where a matrix row lies in only some PCs, readers that start together all want those.
 
-    So half of the stripes may swap their rows in pairs, which a tile or PIM hardly notices.
+    So half of the stripes may swap their rows in pairs, which a tile or PIM hardly notices. With more
+    ports than readers, those cannot fill the pins anyway, and a stream would lose by it.
     """
-    if not any(reading.readers_apart for reading in readings):
+    if problem.device.geometry.ports > READERS or not any(reading.readers_apart for reading in readings):
         return mapping
     images, location = mapping.images, mapping.geometry.location
     stripe_bits = sum(not location.get(image, "row") for image in images[: problem.page_bits])
