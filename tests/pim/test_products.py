@@ -4,11 +4,13 @@ import numpy as np
 import pytest
 
 from pfm_sim import reference
+from pfm_sim.engine.simulated import Simulated
 from pfm_sim.operations import gemv_batch, plan_gemv, run
 from pfm_spec.bits import log2
 from pfm_spec.dtypes import DType
 from pfm_spec.errors import InputError
 from pfm_spec.pim import Op
+from pfm_spec.presets import PRESETS
 from pfm_sw.kernels.elements import from_lines, is_integer
 from pfm_sw.kernels.product import Product, ProductJob
 from pfm_sw.kernels.transfer import read_stream
@@ -184,3 +186,14 @@ def test_four_tokens_share_one_read(tiny, draw, store):
 def test_bad_arguments(tiny, op, operands, options, message):
     with pytest.raises(InputError, match=message):
         run(tiny, op, tiny.malloc((4, 64), "int8"), *operands, **options)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("rows", "wide", "narrow"), [(256, 6144, 1024), (256, 8192, 512), (128, 4096, 256)])
+def test_a_narrow_panel_adds_only_its_own_partial_sums(rows, wide, narrow):
+    def result_bursts(columns):
+        system = Simulated(PRESETS["hbm2e"], values=False)
+        tensor = system.malloc((rows, columns), "float16")
+        return run(system, "gemv", tensor, np.ones(columns), device="pim").phase.commands["RDACC"]
+
+    assert result_bursts(wide + narrow) <= result_bursts(wide) + result_bursts(narrow)

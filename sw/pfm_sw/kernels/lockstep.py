@@ -105,13 +105,13 @@ def assign_scalar_slots(
     needs: Integers,
     is_start: NDArray[np.bool_],
     buffer_slots: int,
-    fresh_buffer_at: int,
+    wants_fresh_buffer: NDArray[np.bool_],
     slot_of_step: Integers,
 ) -> None:
     """Give each step a scalar slot, and mark in ``is_start`` the further runs that limits force.
 
     Slots are numbered on from buffer to buffer. A run stays in one buffer, and its steps share a slot if they
-    need the same scalars. The run with the step ``fresh_buffer_at`` starts a new buffer.
+    need the same scalars. A run with a step that ``wants_fresh_buffer`` starts one.
     """
     first = next_slot = 0
     while first < len(is_start):
@@ -124,7 +124,7 @@ def assign_scalar_slots(
             if slot == buffer_slots:
                 break
             slot_of_step[end], used, end = slot, max(used, slot + 1), end + 1
-        if next_slot % buffer_slots + used > buffer_slots or first <= fresh_buffer_at < end:
+        if next_slot % buffer_slots + used > buffer_slots or wants_fresh_buffer[first:end].any():
             next_slot += -next_slot % buffer_slots
         for step in range(first, end):
             slot_of_step[step] += next_slot

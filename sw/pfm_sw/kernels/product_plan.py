@@ -87,18 +87,21 @@ class Planner:
         lengths = np.concatenate([*bursts, [0]])
         panels = [panel for placement in passes for panel in placement.panels]
         panel_of_vector = np.arange(len(panels)).repeat([panel.width for panel in panels])
-        widths = np.array([log2(panel.width) for panel in panels])
+        # Narrow panels go first. They need the fewest operands and give the most results, so this way
+        # each kind hides the other's transfers.
+        first_turns = np.array([log2(panel.width) for panel in panels]) * len(passes) * form.registers.across
         self._schedules = {
             pc: KernelSchedule(
-                form.device, form.registers, cells, lines, visits, middles, vector_ids, scalar_ids, lengths
+                form.device, form.registers, cells, lines, visits, middles, vector_ids, scalar_ids, lengths,
+                first_turns.max(),
             )
             for pc, lines, visits, middles in self._steps(
-                cells, panel_of_vector[vector_ids[:-1]], widths, len(passes)
+                cells, panel_of_vector[vector_ids[:-1]], first_turns, len(passes)
             )
-        }
+        }  # fmt: skip
 
     def _steps(
-        self, cells: Cells, panels: Integers, widths: Integers, passes: int
+        self, cells: Cells, panels: Integers, first_turns: Integers, passes: int
     ) -> list[tuple[int, Integers, Integers, Integers]]:
         """For each pseudo-channel: its steps' lines, visits and panels. ``panels`` has each line's."""
         geometry = self._form.device.geometry
@@ -109,16 +112,13 @@ class Planner:
             line = (place * geometry.pcs + cells.pc) * geometry.banks + cells.bank
             order = np.argsort(line, kind="stable")
             turns[order] = np.arange(len(order)) - np.searchsorted(line[order], line[order])
-        if self._form.registers.across:
-            # Narrow panels go first. They need the fewest operands and give the most results, so this way
-            # each kind hides the other's transfers.
-            turns += widths[panels] * passes
+        turns += first_turns[panels]
         per_pc = (int(turns.max()) + 1) * geometry.rows * geometry.lines_per_row
         keys = cells.pc * per_pc + turns * geometry.rows * geometry.lines_per_row + place
         keys, step_of = np.unique(keys, return_inverse=True)
         lines = np.full((len(keys), geometry.banks), NONE)
         lines[step_of, cells.bank] = np.arange(len(step_of))
-        visits = keys // geometry.lines_per_row
+        visits = keys % per_pc // geometry.lines_per_row
         # A step that two panels share lies between them.
         held = panels[np.where(lines == NONE, lines.max(axis=1, keepdims=True), lines)]
         middles = held.min(axis=1) + held.max(axis=1)

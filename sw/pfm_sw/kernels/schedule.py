@@ -90,14 +90,15 @@ class KernelSchedule:
 
     ``lines[step, bank]`` indexes ``cells``, ``vectors`` and ``scalars``, of which the last two end with
     NONE. Steps come in order of ``visits`` (their turn and row), then column, and ``panels`` rises with each
-    one's panel. ``bursts`` has for each vector those of its line to read, and ends with 0.
+    one's panel. Turns before ``wide_turn`` are the narrower panels'. ``bursts`` has for each vector those of
+    its line to read, and ends with 0.
     """
 
     def __init__(
         self, device: Device, plan: RegisterPlan, cells: Cells, lines: Integers, visits: Integers,
-        panels: Integers, vectors: Integers, scalars: Integers, bursts: Integers,
+        panels: Integers, vectors: Integers, scalars: Integers, bursts: Integers, wide_turn: int,
     ) -> None:  # fmt: skip
-        self._device, self._plan, self._cells = device, plan, cells
+        self._device, self._plan, self._cells, self._wide_turn = device, plan, cells, wide_turn
         # Full rows show best which vectors belong together.
         _, visit_of_step, steps = np.unique(visits, return_inverse=True, return_counts=True)
         fullness, in_order = steps[visit_of_step], partial(_row_by_row, visits, panels, device.geometry)
@@ -145,9 +146,12 @@ class KernelSchedule:
         # Nothing hides the first operands or the last results, so that buffer is kept to one run.
         # Its one line takes a request for each mask however full it is, and then nothing is gained.
         fresh_buffer_at = RUN_LINES if not plan.across else steps - 1 if plan.buffer_lines > 1 else NONE
+        fresh = np.arange(steps) == fresh_buffer_at
+        # One READ adds up a wide panel's sums from several banks, unless narrow ones' share the line.
+        fresh |= changes(visits[None] >= self._wide_turn * self._device.geometry.rows)
         self._slot_of_step = np.zeros(steps, np.int64)
         lockstep.assign_scalar_slots(
-            needs, is_start, plan.buffer_lines * plan.slots_per_line, fresh_buffer_at, self._slot_of_step
+            needs, is_start, plan.buffer_lines * plan.slots_per_line, fresh, self._slot_of_step
         )
         self._first_steps, self._run_of_step = np.flatnonzero(is_start), np.cumsum(is_start) - 1
         self._opens_row = changes(self._cells.row[None, self._leaders[self._first_steps]])
