@@ -3,6 +3,7 @@
 import operator
 import os
 import random
+from typing import get_args
 
 import numpy as np
 import pytest
@@ -17,7 +18,7 @@ from pfm_hw.lib.block import Block
 from pfm_sim.engine.compiled import Tick
 from pfm_sim.engine.llvm.flatten import flattened
 from pfm_sim.engine.llvm.layout import StateLayout
-from pfm_sim.engine.llvm.machine import Loaded
+from pfm_sim.engine.llvm.machine import Effort, Loaded
 from pfm_sim.engine.llvm.netlist import Netlist
 from pfm_sim.engine.llvm.writer import plain_code
 from pfm_sim.engine.pins import Wire
@@ -152,14 +153,14 @@ class Top(Block):
         logic.finish(self)
 
 
-def compiled_outputs(top, stimulus):
+def compiled_outputs(top, stimulus, effort="plain"):
     wires, end = [], 0
     for name, signal, is_input in top.pins():
         wires.append(Wire(name, len(signal), is_input, end))
         end += wires[-1].size
     netlist = Netlist(*flattened(top, "pfm_lane"), wires)
     layout = StateLayout(netlist, wires)
-    code, state = plain_code(netlist, layout), layout.state
+    code, state = plain_code(netlist, layout, effort), layout.state
     loaded, memory = Loaded(code), np.frombuffer(bytearray(bytes(end) + state), np.uint8)
     places = {wire.name: memory.data[wire.offset :][: wire.size] for wire in wires}
     for inputs in stimulus:
@@ -191,12 +192,13 @@ def assert_agreement(make_top, seed=0):
     rng = random.Random(seed)
     stimulus = [{name: rng.getrandbits(width) for name, width in PINS.items()} for _ in range(40)]
     expected = interpreted_outputs(make_top(), stimulus)
-    assert list(compiled_outputs(make_top(), stimulus)) == expected
+    for effort in get_args(Effort):
+        assert list(compiled_outputs(make_top(), stimulus, effort)) == expected, effort
     return expected
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("seed", range(SEEDS))
+@pytest.mark.parametrize("seed", sorted({*range(SEEDS), 6}))  # 6 shows LLVM 22's fault with AVX-512's masks
 def test_a_random_design_does_what_amaranth_says(seed):
     expected = assert_agreement(lambda: Top(seed, (1, 6, 3, 16)[seed % 4]), seed)
     assert len({outputs[2] for outputs in expected}) == len(expected)

@@ -34,6 +34,7 @@ class Code:
         self.lanes, self._word = lanes, lane_word(lanes)
         self._function = ir.Function(module, SIGNATURE, name)
         self._function.attributes.add("nounwind")
+        self._function.attributes.add("noinline")  # a variant has two callers
         self._function.args[0].add_attribute("noalias")
         self._allocations = ir.IRBuilder(self._function.append_basic_block())
         self._body = self._function.append_basic_block()

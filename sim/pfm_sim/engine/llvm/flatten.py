@@ -8,13 +8,14 @@ from pfm_hw.export.yosys import netlist_modules
 from pfm_hw.lib.block import Block
 
 # The state starts at its initial values, which are those of a reset, so rst is tied low.
+# Enables are found before flattening. Afterwards Yosys would cut registers up, and rename their copies apart.
 _PASSES = """
-proc -norom
+proc -norom; opt_clean; opt_expr; opt_dff -nosdff
 setattr -mod -set keep_hierarchy 1 {repeated}
 flatten -noscopeinfo
 cd {top}; delete -port w:rst; connect -nounset -set rst 1'0; cd
 cd {repeated}; delete -port w:rst; connect -nounset -set rst 1'0; cd
-opt -nosdff -purge; wreduce; opt -nosdff -purge
+opt -nosdff -nodffe -purge; wreduce; opt -nosdff -nodffe -purge
 """
 
 

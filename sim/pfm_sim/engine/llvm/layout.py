@@ -30,7 +30,8 @@ class StateLayout:
         self.unused = self.choice + CHOICE_BYTES - UNUSED_BYTES
         # A clocked read port holds its last word, as a register does.
         held = [node for node in netlist.nodes if node.is_clocked and node.outputs]
-        held.sort(key=lambda node: (node.repeated, netlist.container(len(node.result), node.repeated)))
+        # A family lies side by side, so that LLVM can make one vector of it.
+        held.sort(key=lambda node: (node.repeated, netlist.stored_width(node), node.family))
         self._registers = {node.result[0]: self._place_register(node) for node in held}
 
         ports = [node for node in netlist.nodes if "MEMID" in node.parameters]
@@ -59,8 +60,8 @@ class StateLayout:
         return Region(end + padding, len(initial))
 
     def _place_register(self, node: LogicNode) -> Region:
-        in_vector = node.repeated and not node.by_address
-        bits = node.result * (self._netlist.lane_word if in_vector and len(node.result) == 1 else 1)
-        size = self._netlist.lane_word // 8 if in_vector else stored_bytes(len(bits))
+        is_flag = node.repeated and not node.by_address and len(node.result) == 1
+        bits = node.result * (self._netlist.lane_word if is_flag else 1)
+        size = stored_bytes(len(bits)) if node.by_address else self._netlist.stored_width(node) // 8
         value = sum(1 << place for place, bit in enumerate(bits) if bit in self._netlist.initial_ones)
         return self._reserve(value.to_bytes(size, "little"), node.repeated)

@@ -1,13 +1,16 @@
 """Machine code for this processor, from the LLVM that numba brings."""
 
 from functools import cache
-from typing import Any
+from typing import Any, Literal
 
 import llvmlite
 import numba
 from llvmlite import binding
 
 FUNCTION = "pfm_cycle"
+# The last adds LLVM's optimiser, which doubles the time to compile. Its gain is all from its vectoriser,
+# which does the ports' logic side by side.
+Effort = Literal["hasty", "plain", "vectorised"]
 
 
 def processor() -> list[str]:
@@ -30,14 +33,21 @@ def _target(level: int = 2) -> binding.TargetMachine:
     binding.initialize_native_asmprinter()
     name, features, _ = processor()
     target = binding.Target.from_triple(binding.get_process_triple())
+    if target.name == "x86-64":
+        # With AVX-512's shorter vectors, LLVM 22's X86CompressEVEX can take a mask from the wrong register.
+        features += ",-avx512vl"
     return target.create_target_machine(name, features, level, reloc="pic", codemodel="small", jit=True)
 
 
-def object_code(text: str, hastily: bool = False) -> bytes:
-    """LLVM's own optimiser is left out: it takes twice as long as all the rest, and the code is no faster."""
-    module, target = binding.parse_assembly(text), _target(0 if hastily else 2)
+def object_code(text: str, effort: Effort) -> bytes:
+    module, target = binding.parse_assembly(text), _target(0 if effort == "hasty" else 2)
     module.triple, module.data_layout = target.triple, str(target.target_data)
     module.verify()
+    if effort == "vectorised":
+        options = binding.create_pipeline_tuning_options(speed_level=2)
+        options.slp_vectorization = True
+        passes = binding.create_pass_builder(target, options)
+        passes.getModulePassManager().run(module, passes)
     return bytes(target.emit_object(module))
 
 

@@ -9,6 +9,7 @@ from pfm_hw.export.cells import Bits, case_labels, cells_of
 from pfm_sim.engine.llvm.nodes import (
     DATA_PINS,
     FEWEST_LANES,
+    SCALAR_WORD,
     WORD,
     LogicNode,
     container,
@@ -81,7 +82,11 @@ class Netlist:
         return [node for node in self.nodes if node.is_clocked or node.kind == "$output"]
 
     def container(self, width: int, vector: bool) -> int:
-        return container(width, self.lane_word) if vector else container(width)
+        return container(width, self.lane_word if vector else SCALAR_WORD)
+
+    def stored_width(self, node: LogicNode) -> int:
+        """Of each lane of its result, in memory. Even a single bit takes a word."""
+        return self.container(max(len(node.result), 2), node.repeated)
 
     def with_nodes(self, nodes: list[LogicNode]) -> "Netlist":
         other = copy(self)

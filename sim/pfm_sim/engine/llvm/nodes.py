@@ -1,5 +1,6 @@
 """The nodes of a netlist, and how wide ones are cut into words."""
 
+import re
 from collections.abc import Iterator
 from copy import copy
 from itertools import count
@@ -10,6 +11,7 @@ from pfm_sim.engine.llvm.machine import has_wide_vectors
 from pfm_spec.bits import ceil_div, log2
 
 WORD = 64
+SCALAR_WORD = 32  # the least for a value of the top module; values of one size fit side by side in a vector
 FEWEST_LANES = 4  # spare ones repeat the others; LLVM 22 can abort on a vector of one
 # The nodes that only pass a value on, and the letters of the pins that it may come from.
 DATA_PINS = {"$mux": "AB", "$pmux": "AB", "$table": "B", "$feed": "A", "$dff": "D", "$dffe": "D"}
@@ -50,6 +52,11 @@ class LogicNode(Cell):
         self.repeated = repeated
         # Wide data that is only moved about is handled by its address, so that choosing it copies nothing.
         self.by_address = self.kind == "$memrd_v2"
+
+    @property
+    def family(self) -> str:
+        """The name that it shares with its copies in the other numbered instances of a module."""
+        return re.sub(r"\d+\.", ".", self.name)
 
     @property
     def memory(self) -> tuple[str, bool]:

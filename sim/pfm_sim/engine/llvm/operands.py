@@ -36,11 +36,10 @@ class Operands:
         self.results: dict[LogicNode, Value] = {}
 
     def held(self, register: LogicNode) -> Value:
-        start, kind = (
-            self.layout.register(register).start,
-            self.netlist.container(len(register.result), register.repeated),
-        )
-        return self.code.load(self.code.offset(start), 0, self.code.type(kind, register.repeated))
+        code, start = self.code, self.code.offset(self.layout.register(register).start)
+        width = self.netlist.container(len(register.result), register.repeated)
+        stored = width if register.repeated else self.netlist.stored_width(register)
+        return code.resized(code.load(start, 0, code.type(stored, register.repeated)), width)
 
     def keep(self, register: LogicNode) -> None:
         """Call before it is overwritten."""

@@ -47,10 +47,11 @@ Branch = Update | tuple[LogicNode, str]  # an update's enable, or the choice of 
 def _updates(sinks: list[LogicNode]) -> Iterator[Update]:
     """Guards come first, since nothing may be written until all have passed.
 
-    Large groups come last, so that few of their old values have to be kept for later readers.
+    Large groups come last, so that few of their old values have to be kept for later readers. The members of
+    a family follow each other, which lets LLVM do them as one vector.
     """
     groups: dict[object, list[LogicNode]] = defaultdict(list)
-    for node in sorted(sinks, key=lambda node: (node.kind != "$guard", node.kind != "$output")):
+    for node in sorted(sinks, key=lambda node: (node.kind != "$guard", node.kind != "$output", node.family)):
         if node.kind == "$dffe" and not node.by_address and not isinstance(node.pins["EN"][0], str):
             groups[node.pins["EN"][0], node.number("EN_POLARITY")].append(node)
         else:

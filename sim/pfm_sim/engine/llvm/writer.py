@@ -8,9 +8,9 @@ from llvmlite import ir
 from pfm_hw.export.cells import Bits
 from pfm_sim.engine.llvm.code import OFFSET, Code, Value, is_vector, width_of
 from pfm_sim.engine.llvm.layout import UNUSED_BYTES, Region, StateLayout
-from pfm_sim.engine.llvm.machine import FUNCTION, object_code
+from pfm_sim.engine.llvm.machine import FUNCTION, Effort, object_code
 from pfm_sim.engine.llvm.netlist import Netlist
-from pfm_sim.engine.llvm.nodes import WORD, LogicNode, container, stored_bytes
+from pfm_sim.engine.llvm.nodes import WORD, LogicNode, stored_bytes
 from pfm_sim.engine.llvm.operands import Operands
 from pfm_sim.engine.llvm.operators import operate
 from pfm_sim.engine.llvm.schedule import Branch, LogicSchedule, Step, Update, Write
@@ -35,10 +35,10 @@ class Store(NamedTuple):
     chunks: list[Chunk]
 
 
-def plain_code(netlist: Netlist, layout: StateLayout) -> bytes:
+def plain_code(netlist: Netlist, layout: StateLayout, effort: Effort = "plain") -> bytes:
     module = ir.Module()
     cycle_function(module, FUNCTION, netlist, layout, netlist.sinks)
-    return object_code(str(module))
+    return object_code(str(module), effort)
 
 
 def cycle_function(
@@ -98,7 +98,7 @@ class Writer(Operands):
             return (
                 start
                 if node.by_address
-                else code.load(start, 0, code.type(container(len(node.result)), False))
+                else code.load(start, 0, code.type(self.netlist.container(len(node.result), False), False))
             )
         if kind == "$memrd_v2":
             return self.word_address(node)
@@ -131,7 +131,7 @@ class Writer(Operands):
             return build.load(build.gep(table, [index]))
         if node.by_address:
             return code.lanes_of(self.address(inner, True))(index)
-        found = code.constant(0, container(len(inner)))
+        found = code.constant(0, self.netlist.container(len(inner), False))
         for start in range(0, len(inner), self.netlist.lane_word):
             lanes = code.resized(
                 self.value(inner[start:][: self.netlist.lane_word], True), self.netlist.lane_word
@@ -187,7 +187,8 @@ class Writer(Operands):
         if register.enables and not is_enabled:
             sides = (self.results[register], new) if register.acts_when_low else (new, self.results[register])
             new = code.select(self.value(register.enables, register.repeated), *sides)
-        code.store(code.offset(self.layout.register(register).start), 0, new)
+        stored = new if register.repeated else code.resized(new, self.netlist.stored_width(register))
+        code.store(code.offset(self.layout.register(register).start), 0, stored)
 
     def guard(self, node: LogicNode) -> None:
         build = self.code.build

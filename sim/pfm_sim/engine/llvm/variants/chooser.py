@@ -74,4 +74,4 @@ def code_with_variants(netlist: Netlist, layout: StateLayout, variants: Sequence
     finish(0)
     build.position_at_end(build.append_basic_block())
     code.finish()
-    return object_code(str(module))
+    return object_code(str(module), "vectorised")

@@ -27,13 +27,13 @@ class Probes:
         for node in netlist.nodes:
             if node.outputs and not node.by_address:
                 name, lanes = f"probe {size}", netlist.lanes if node.repeated else 1
-                each = netlist.container(max(len(node.result), 2), node.repeated) // 8
+                each = netlist.stored_width(node) // 8
                 self.places[node], layout.pins[name] = (size, lanes, each), self.start + size
                 sinks.append(new_node("$probe", name, node.repeated, {"A": node.result}))
                 size += lanes * each
         module, self.size = ir.Module(), size
         cycle_function(module, FUNCTION, netlist, layout, sinks)
-        self.code, self.state = object_code(str(module), hastily=True), layout.state + bytes(size)
+        self.code, self.state = object_code(str(module), "hasty"), layout.state + bytes(size)
 
 
 class Profile(NamedTuple):
