@@ -33,7 +33,8 @@ def error(machine, device, *arguments):
 
 
 def one_stack():
-    return Machine(npu=Npu().for_one_stack(), values=False, phases=False)
+    """With phases, so that a run's time includes the refresh that it put off, as a composed one does."""
+    return Machine(npu=Npu().for_one_stack(), values=False)
 
 
 def products(random, device):

@@ -164,7 +164,7 @@ def states():
     for (name, form), sequences in product(layers.items(), (1, 32)):
         times = []
         for device in ("npu", "pim"):
-            with Machine(values=False, phases=False) as machine:
+            with Machine(values=False) as machine:
                 state = RecurrentState.of(machine, sequences, replace(form, for_pim=device == "pim"))
                 times.append(1e6 * machine.launch("recur", state, *state.blanks(), device=device).seconds)
         yield name, sequences, *(f"{each:.1f}" for each in times), f"{times[0] / times[1]:.2f}"
