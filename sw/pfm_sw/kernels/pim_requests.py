@@ -72,7 +72,7 @@ def pim_requests(
     return requests
 
 
-def changes(keys: Integers) -> NDArray[np.bool_]:
+def changes(keys: Integers | NDArray[np.bool_]) -> NDArray[np.bool_]:
     """Where a column of ``keys`` differs from the one before it. The first does."""
     return np.append(True, np.diff(keys).any(axis=0))
 
