@@ -39,16 +39,28 @@ def _target(level: int = 2) -> binding.TargetMachine:
     return target.create_target_machine(name, features, level, reloc="pic", codemodel="small", jit=True)
 
 
-def object_code(text: str, effort: Effort) -> bytes:
-    module, target = binding.parse_assembly(text), _target(0 if effort == "hasty" else 2)
+def _parsed(text: str, target: binding.TargetMachine) -> binding.ModuleRef:
+    module = binding.parse_assembly(text)
     module.triple, module.data_layout = target.triple, str(target.target_data)
     module.verify()
+    return module
+
+
+def _optimised(text: str, target: binding.TargetMachine) -> str:
+    module, options = _parsed(text, target), binding.create_pipeline_tuning_options(speed_level=2)
+    options.slp_vectorization = True
+    passes = binding.create_pass_builder(target, options)
+    passes.getModulePassManager().run(module, passes)
+    return str(module)
+
+
+def object_code(text: str, effort: Effort) -> bytes:
+    target = _target(0 if effort == "hasty" else 2)
     if effort == "vectorised":
-        options = binding.create_pipeline_tuning_options(speed_level=2)
-        options.slp_vectorization = True
-        passes = binding.create_pass_builder(target, options)
-        passes.getModulePassManager().run(module, passes)
-    return bytes(target.emit_object(module))
+        text = _optimised(text, target)
+    # LLVM 22 makes a masked store of a vector that is partly updated, and without AVX-512's shorter vectors
+    # it then aborts. It leaves a volatile store alone.
+    return bytes(target.emit_object(_parsed(text.replace(" store <", " store volatile <"), target)))
 
 
 class Loaded:
