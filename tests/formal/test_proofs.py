@@ -15,19 +15,19 @@ from pfm_tb.formal.flow import prove
 from pfm_tb.formal.harness import Harness, free, waits_for_rounds
 from pfm_tb.formal.proofs import PROOFS
 
-LONG = ("commands", "npu_gets_on", "engines_get_on", "runs_start")
-IN_THE_SUITE = [
+LONG = ("commands", "npu_gets_on", "engines_get_on", "runs_start", "whole_channel")
+EVERY_PROOF = [
     pytest.param(name, marks=[pytest.mark.thorough] * (name.startswith(LONG) or name == "requests"))
     for name in PROOFS
-    if name != "whole_channel"  # ./dev prove runs that one too
 ]
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", IN_THE_SUITE)
+@pytest.mark.parametrize("name", EVERY_PROOF)
 def test_proof(name, tmp_path):
     proved = PROOFS[name].run(tmp_path)
-    assert proved.assertions and proved.depth is None
+    assert proved.assertions
+    assert proved.depth is None or name == "whole_channel"
 
 
 def counter(never, reaches, inductive=False):

@@ -83,7 +83,7 @@ PROOFS = {
     "any_window": Proof(scheduler.ActivatesAtAnyTiming),
     "refresh_debt": Proof(blocks.RefreshDebt, _HURRIED),
     "queues": Proof(blocks.Queues),
-    "whole_channel": Proof(pseudo_channel.WholeChannel, depth=14),
+    "whole_channel": Proof(pseudo_channel.WholeChannel, depth=20),
     "requests_leave": Proof(front_end.RequestsLeave),
     "tickets_settle": Proof(front_end.TicketsSettle, _FEW_TICKETS),
     "answers_keep_order": Proof(front_end.AnswersKeepOrder, _FEW_TICKETS),
