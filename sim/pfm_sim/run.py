@@ -92,7 +92,7 @@ def run_tensor(
         readback = tensor.read(pattern)
         npu, product = tensor.last_phase, system.launch("gemv", tensor, x, device="pim")
     except BaseException:
-        tensor.free()
+        tensor.discard()
         raise
     pim, y = product.phase, product.output
     bits = f"u{weights.itemsize}"

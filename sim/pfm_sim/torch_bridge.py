@@ -126,7 +126,7 @@ def move_to_pfm(
             stand_ins[id(parameter)] = stand_in
     except BaseException:
         for tensor in bridge.tensors.values():
-            tensor.free()
+            tensor.discard()
         raise
     for module in model.modules():
         if hasattr(module, "is_transposed"):

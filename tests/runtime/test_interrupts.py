@@ -10,7 +10,9 @@ import pytest
 
 from pfm_sim import Machine
 from pfm_sim.kv_cache import PagedCache
+from pfm_sim.run import run_tensor
 from pfm_spec.errors import InputError
+from pfm_spec.support.interrupts import uninterrupted
 
 WATCHED = ("pfm_sw/runtime", "pfm_sw/memory", "pfm_sim/kv_cache")
 RNG = np.random.default_rng(0)
@@ -131,3 +133,38 @@ def test_the_allocator(machine):
             break
     made[0].write(np.ones(made[0].shape))
     assert place > 50 and np.array_equal(kept.read(), values)
+
+
+@pytest.mark.parametrize("sent", list(itertools.product([signal.SIGINT, signal.SIGTERM], repeat=2)))
+def test_the_first_signal_waits_for_the_blocks_end_and_the_second_does_not(sent):
+    def note(number, _):
+        handled.append(number)
+
+    handled, before = [], {number: signal.signal(number, note) for number in set(sent)}
+    try:
+        with uninterrupted(), uninterrupted():
+            signal.raise_signal(sent[0])
+            assert not handled
+        assert handled == [sent[0]]
+        with uninterrupted():
+            for number in sent:
+                signal.raise_signal(number)
+            assert handled == list(sent)
+        assert all(signal.getsignal(number) is note for number in sent)
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+
+
+def test_a_stopped_run_simulates_no_further_and_its_tensor_goes_at_the_next_wait(tiny):
+    def stop(done, total):
+        if done < total and not stopped_at:
+            stopped_at.append(tiny.engine.cycle)
+            throw()
+
+    stopped_at, tiny.engine.on_progress = [], stop
+    with pytest.raises(KeyboardInterrupt):
+        run_tensor(tiny, np.ones((1024, 1024)), np.ones(1024), "float16")
+    assert stopped_at == [tiny.engine.cycle] and not is_empty(tiny)
+    tiny.wait()
+    assert is_empty(tiny)

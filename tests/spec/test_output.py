@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from pfm_sim import System
+from pfm_sim.stack import Stack
 from pfm_sim.trace import replay_trace
 from pfm_spec.errors import InputError
 from pfm_spec.support.output import check_writable, whole_file
@@ -55,6 +56,33 @@ def test_a_stopped_command_leaves_no_file(tmp_path, tiny, stop):
             time.sleep(0.05)
         process.send_signal(stop)
     assert (process.returncode, list(tmp_path.iterdir())) == (128 + stop, [])
+
+
+@pytest.mark.parametrize(
+    ("causes", "code", "message"),
+    [
+        ([signal.SIGINT], 130, ""),
+        ([signal.SIGTERM], 143, ""),
+        ([signal.SIGINT, signal.SIGINT], 130, ""),
+        ([signal.SIGINT, signal.SIGTERM], 143, ""),
+        ([MemoryError()], 2, "ran out of memory"),
+        ([OSError("the disk is full")], 2, "the disk is full"),
+    ],
+)
+def test_what_stops_a_command_within_a_cycle_is_what_it_reports(
+    pfm, tmp_path, monkeypatch, causes, code, message
+):
+    def attend(stack):
+        for cause in causes:
+            if isinstance(cause, Exception):
+                raise cause
+            signal.raise_signal(cause)
+        undisturbed(stack)
+
+    undisturbed = Stack.attend
+    monkeypatch.setattr(Stack, "attend", attend)
+    found, _, err = pfm("run", "--device", "tiny", "--shape", "2048x2048", "--commands", tmp_path / "c.csv")
+    assert (found, list(tmp_path.iterdir())) == (code, []) and message in err
 
 
 @pytest.fixture

@@ -1,28 +1,37 @@
-"""Holding back Ctrl-C while state is half changed."""
+"""Holding back Ctrl-C and SIGTERM while state is half changed."""
 
 import signal
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from types import FrameType
+
+_STOPS = signal.SIGINT, signal.SIGTERM
 
 
 @contextmanager
 def uninterrupted() -> Iterator[None]:
-    """The first Ctrl-C takes effect when the block ends. A second one does not wait."""
-    handler, held = signal.getsignal(signal.SIGINT), list[Any]()
-    if threading.current_thread() is not threading.main_thread() or not callable(handler):
+    """The first signal takes effect when the block ends. A second one does not wait."""
+    if threading.current_thread() is not threading.main_thread():
         yield
         return
+    # Only a handler written in Python can raise an exception within the block.
+    handlers = {int(stop): handler for stop in _STOPS if callable(handler := signal.getsignal(stop))}
+    held: list[tuple[int, FrameType | None]] = []
 
-    def hold(*arguments: Any) -> None:
-        held.append(arguments)
-        signal.signal(signal.SIGINT, handler)
+    def restore() -> None:
+        for stop, handler in handlers.items():
+            signal.signal(stop, handler)
 
-    signal.signal(signal.SIGINT, hold)
+    def hold(stop: int, frame: FrameType | None) -> None:
+        held.append((stop, frame))
+        restore()
+
     try:
+        for number in handlers:
+            signal.signal(number, hold)
         yield
     finally:
-        signal.signal(signal.SIGINT, handler)
-    if held:
-        handler(*held[0])
+        restore()
+    for number, frame in held:
+        handlers[number](number, frame)

@@ -59,7 +59,7 @@ def measure(
             raise CheckError("PIM's product differs from NumPy's")
         return Utilization(shares[0], shares[1], result.phase.utilization)
     finally:
-        stored.free()
+        stored.discard()
 
 
 def _is_product(y: Array, x: Array, weights: Array) -> bool:
@@ -110,7 +110,7 @@ def measure_product(system: Simulated, problem: Problem, mapping: Mapping, rows:
         phase = run(system, "gemv_transposed" if usage.transposed else "gemv", stored, x, device="pim").phase
         return float(phase.utilization * (rows * LINE_BYTES << problem.width_bits) / phase.bytes)
     finally:
-        stored.free()
+        stored.discard()
 
 
 def _settle(system: Simulated) -> None:

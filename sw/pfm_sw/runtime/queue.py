@@ -116,6 +116,9 @@ class LaunchQueue:
         if self.unreported:
             next(iter(self.unreported)).result()
 
+    def is_using(self, used: Hashable) -> bool:
+        return used in self._users
+
     def settle(self, used: Hashable) -> None:
         """Wait for every launch that uses a tensor or cache."""
         self.wait_for(list(self._users.get(used, ())))

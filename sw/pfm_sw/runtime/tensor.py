@@ -184,6 +184,22 @@ class Tensor:
             self.release()
             raise
 
+    def discard(self) -> None:
+        """Free it once the launches that use it have finished, and do not wait for them.
+
+        For clean-up: a wait there would delay Ctrl-C, and its own failure would hide the first one.
+        """
+
+        def steps() -> Steps[Result]:
+            yield from ()
+            self.release()
+            return Result(None)
+
+        if self.system.queue.is_using(self):
+            self.system.queue.add("discard", steps(), writes=[self], undo=self.release)
+        else:
+            self.free()
+
     def release(self) -> None:
         """Free what is still allocated of it, with no wait for the launches that use it."""
         for shard in self._shards:
